@@ -1,0 +1,63 @@
+package wire
+
+import (
+	"context"
+	"fmt"
+	"io"
+)
+
+// The init doubles as the few tools that a host needs in an image that may
+// hold no program at all. They run as ordinary commands, so they have exactly
+// the rights and limits of the workload.
+const (
+	ToolPack   = "pack"
+	ToolUnpack = "unpack"
+	ToolProbe  = "probe"
+)
+
+// CopyIn unpacks a tar archive into dir as the sandbox's user. A missing dir
+// is created and given to that user, wherever it is. A relative one is taken
+// from the working directory.
+func (c *Client) CopyIn(ctx context.Context, dir string, archive io.Reader) error {
+	if _, err := c.call(ctx, Request{MakeDir: &dir}); err != nil {
+		return err
+	}
+	return c.runTool(ctx, Stdio{Stdin: archive}, ToolUnpack, dir)
+}
+
+// CopyOut writes path as a tar archive, read as the sandbox's user. Entries
+// start with the last element of path, so "dir/." gives what dir contains.
+// The archive is the guest's work: unpack it as untrusted input.
+func (c *Client) CopyOut(ctx context.Context, path string, archive io.Writer) error {
+	return c.runTool(ctx, Stdio{Stdout: archive}, ToolPack, path)
+}
+
+// Probe proves that the guest starts a process, that the process can write to
+// its home, and that it can open a TCP connection to each ip:port given.
+func (c *Client) Probe(ctx context.Context, addresses ...string) error {
+	return c.runTool(ctx, Stdio{}, append([]string{ToolProbe}, addresses...)...)
+}
+
+func (c *Client) runTool(ctx context.Context, stdio Stdio, args ...string) error {
+	var complaint messageWriter
+	stdio.Stderr = &complaint
+	exit, err := c.Run(ctx, Command{Args: append([]string{InitPath}, args...)}, stdio)
+	switch {
+	case err != nil:
+		return err
+	case exit.Code == 0:
+		return nil
+	case len(complaint) == 0:
+		return &Error{Message: fmt.Sprintf("%s ended with status %d in the sandbox", args[0], exit.Code)}
+	default:
+		return &Error{Message: printable(string(complaint))}
+	}
+}
+
+// messageWriter keeps the start of what is written to it.
+type messageWriter []byte
+
+func (m *messageWriter) Write(p []byte) (int, error) {
+	*m = append(*m, p[:min(len(p), maxMessage-len(*m))]...)
+	return len(p), nil
+}
