@@ -1,0 +1,147 @@
+// Package fetch downloads files with retries and verifies them. Hosts use it,
+// and so does the provider when a pool has everything uploaded.
+package fetch
+
+import (
+	"context"
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"time"
+
+	"github.com/hashicorp/go-cleanhttp"
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	// MaxBytes bounds a download.
+	MaxBytes = 32 << 30
+	// stallTimeout ends a download that has stopped making progress.
+	stallTimeout = 2 * time.Minute
+	retries      = 4
+)
+
+// ErrNotFound is in the error of a download that the server does not have.
+var ErrNotFound = errors.New("not found")
+
+// NewClient returns a client that retries, and honours Retry-After. Without a
+// proxy in the settings it takes one from the environment.
+func NewClient(settings spec.Download) (*http.Client, error) {
+	transport := cleanhttp.DefaultPooledTransport()
+	transport.ResponseHeaderTimeout = stallTimeout
+	transport.DisableCompression = true // a checksum covers the bytes as they are stored
+	if settings.Proxy != "" {
+		proxy, err := url.Parse(settings.Proxy)
+		if err != nil {
+			return nil, fmt.Errorf("read the proxy's URL: %w", err)
+		}
+		transport.Proxy = http.ProxyURL(proxy)
+	}
+	if settings.CACertificates != "" {
+		roots, err := x509.SystemCertPool()
+		if err != nil {
+			roots = x509.NewCertPool()
+		}
+		if !roots.AppendCertsFromPEM([]byte(settings.CACertificates)) {
+			return nil, errors.New("ca_certificates holds no PEM certificate")
+		}
+		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
+	}
+	client := retryablehttp.NewClient()
+	client.HTTPClient.Transport = transport
+	// The outer client follows redirects, so that callers can see and limit them.
+	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	client.Logger = nil
+	client.RetryMax, client.RetryWaitMin = retries, 200*time.Millisecond
+	client.ErrorHandler = retryablehttp.PassthroughErrorHandler
+	return client.StandardClient(), nil
+}
+
+// Open starts a download. Reading it fails when the server stalls.
+func Open(ctx context.Context, client *http.Client, address string) (io.ReadCloser, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	body, err := get(ctx, client, address)
+	if err != nil {
+		cancel(err)
+		return nil, spec.Fail("download "+address, err,
+			`Check the address, and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool.`)
+	}
+	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("no data from %s for %s", address, stallTimeout)) })
+	return &download{body: body, stalled: stalled, cancel: cancel}, nil
+}
+
+func get(ctx context.Context, client *http.Client, address string) (io.ReadCloser, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
+	if err != nil {
+		return nil, err
+	}
+	response, err := client.Do(request)
+	if wrapped, ok := errors.AsType[*url.Error](err); ok {
+		return nil, wrapped.Err // the step already names the address
+	} else if err != nil {
+		return nil, err
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	_ = response.Body.Close()
+	if response.StatusCode == http.StatusNotFound {
+		return nil, fmt.Errorf("%w (HTTP 404)", ErrNotFound)
+	}
+	return nil, fmt.Errorf("the server answered HTTP %d", response.StatusCode)
+}
+
+type download struct {
+	body    io.ReadCloser
+	stalled *time.Timer
+	cancel  context.CancelCauseFunc
+}
+
+func (d *download) Read(p []byte) (int, error) {
+	d.stalled.Reset(stallTimeout)
+	defer d.stalled.Stop()
+	return d.body.Read(p)
+}
+
+func (d *download) Close() error {
+	d.stalled.Stop()
+	defer d.cancel(nil)
+	return d.body.Close()
+}
+
+// Checksum downloads a checksum file in the format of sha256sum.
+func Checksum(ctx context.Context, client *http.Client, address string) (spec.Digest, error) {
+	body, err := Open(ctx, client, address)
+	if err != nil {
+		return "", err
+	}
+	defer body.Close()
+	text, err := io.ReadAll(io.LimitReader(body, 1024))
+	if err != nil {
+		return "", spec.Fail("download "+address, err, "Try again.")
+	}
+	digest, err := spec.ParseDigest(string(text))
+	if err != nil {
+		return "", spec.Fail("read "+address, errors.New("it holds no checksum"), "Check that the mirror has upstream's layout.")
+	}
+	return digest, nil
+}
+
+// CopyVerified copies up to MaxBytes, and fails unless they have the digest.
+func CopyVerified(dst io.Writer, src io.Reader, want spec.Digest) error {
+	h := want.NewHash()
+	if _, err := io.CopyBuffer(io.MultiWriter(dst, h), io.LimitReader(src, MaxBytes), make([]byte, 256<<10)); err != nil {
+		return err
+	}
+	if got := spec.DigestOf(h); got != want {
+		return spec.Fail("verify the checksum", fmt.Errorf("checksum mismatch: got %s, want %s", got, want),
+			"Check that the checksum belongs to this file. If it does, the file has changed at its source: do not trust it.")
+	}
+	return nil
+}

@@ -1,0 +1,82 @@
+package spec
+
+import "encoding/json"
+
+// The agent's API: JSON over HTTP/2. A GET answers with one value. Everything
+// else answers with a stream of Events.
+const (
+	PathReport  = "/v1/report"  // GET: a Report
+	PathLoad    = "/v1/load"    // GET: a Load
+	PathResolve = "/v1/resolve" // POST a Question: its subject's answer
+	PathApply   = "/v1/apply"   // POST a Change: a Report
+	PathRemove  = "/v1/remove"  // POST a Removal: a Report
+	PathFinish  = "/v1/finish"  // POST a Removal naming the pool: nothing
+	PathMissing = "/v1/missing" // POST a list of Digests: those that the host lacks
+	PathBlob    = "/v1/blobs/"  // PUT the bytes, at their digest: nothing
+)
+
+// Report is everything that a plan needs to know about a host.
+type Report struct {
+	Format int `json:"format"`
+	// Agent is the digest of the agent that is installed, if it is intact.
+	Agent Digest `json:"agent,omitempty"`
+	// Boot tells two addresses of one running machine from two machines.
+	Boot    string   `json:"boot"`
+	Facts   Facts    `json:"facts"`
+	Objects []Object `json:"objects"`
+}
+
+// Object is one resource as it really is on a host.
+type Object struct {
+	Ref
+	Token   string            `json:"token"`
+	Outputs map[string]string `json:"outputs,omitempty"`
+	// Differences says, a sentence each, how the host departs from the record.
+	Differences []string `json:"differences,omitempty"`
+}
+
+// Find returns the object of a kind and name. A host has one pool at most, so
+// for that kind the name is ignored.
+func (r *Report) Find(kind Kind, name string) (Object, bool) {
+	for _, o := range r.Objects {
+		if o.Kind == kind && (o.Name == name || kind == KindPool) {
+			return o, true
+		}
+	}
+	return Object{}, false
+}
+
+// Change asks a host to apply a spec.
+type Change struct {
+	Ref
+	Token string `json:"token"`
+	// Pool is the uid of the pool, which is also the token of its record.
+	Pool string          `json:"pool"`
+	Spec json.RawMessage `json:"spec"`
+	// Secrets stay in the agent's memory for the length of the request.
+	Secrets json.RawMessage `json:"secrets,omitempty"`
+	// Adopt lets an imported pool take over from the pool of the same name.
+	Adopt bool `json:"adopt,omitempty"`
+}
+
+// Removal asks a host to remove what bears a token.
+type Removal struct {
+	Kind  Kind   `json:"kind"`
+	Token string `json:"token"`
+}
+
+// Question asks a subject to look something up from the host's side of the
+// network, such as the digest of a tag. It changes nothing.
+type Question struct {
+	Kind    Kind            `json:"kind"`
+	Query   json.RawMessage `json:"query"`
+	Secrets json.RawMessage `json:"secrets,omitempty"`
+}
+
+// Event is one line of an answer. The last has Done set.
+type Event struct {
+	Progress string          `json:"progress,omitempty"`
+	Done     bool            `json:"done,omitempty"`
+	Failure  *Failure        `json:"failure,omitempty"`
+	Result   json.RawMessage `json:"result,omitempty"`
+}

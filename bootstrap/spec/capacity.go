@@ -1,0 +1,94 @@
+package spec
+
+import "math"
+
+// Shape is an amount of each resource that sandboxes compete for. CPUs are
+// counted in thousandths, so that sums are exact.
+type Shape struct {
+	MilliCPUs int64 `json:"millicpus"`
+	MemoryMiB int64 `json:"memory_mib"`
+	DiskMiB   int64 `json:"disk_mib"`
+}
+
+// MilliCPUs converts a number of CPUs, as users write it.
+func MilliCPUs(cpus float64) int64 { return int64(math.Round(cpus * 1000)) }
+
+// CPUs is the number of CPUs, as users write it.
+func (s Shape) CPUs() float64 { return float64(s.MilliCPUs) / 1000 }
+
+// Plus adds two shapes.
+func (s Shape) Plus(o Shape) Shape {
+	return Shape{s.MilliCPUs + o.MilliCPUs, s.MemoryMiB + o.MemoryMiB, s.DiskMiB + o.DiskMiB}
+}
+
+// Minus subtracts o, stopping at zero.
+func (s Shape) Minus(o Shape) Shape {
+	return Shape{max(s.MilliCPUs-o.MilliCPUs, 0), max(s.MemoryMiB-o.MemoryMiB, 0), max(s.DiskMiB-o.DiskMiB, 0)}
+}
+
+// Facts are what stays the same about a host from one minute to the next.
+type Facts struct {
+	Architecture string `json:"architecture"`
+	Kernel       string `json:"kernel"`
+	KVM          bool   `json:"kvm"`
+	// Shape is all that the host has, within its cgroup's limits.
+	Shape
+	// Advisories lists what Firecracker's production checklist advises against.
+	Advisories []string `json:"advisories,omitempty"`
+}
+
+// Capacity is a host's room for sandboxes at one moment. Admission on the host
+// and the capacity data source both decide through Fits.
+type Capacity struct {
+	// Total is what sandboxes may take in all: the host, less the pool's
+	// reserve and less the disk space that other files have taken.
+	Total Shape `json:"total"`
+	// Used is the sum of the limits of running sandboxes. Warm ones give way,
+	// so they do not count.
+	Used    Shape `json:"used"`
+	Drained bool  `json:"drained"`
+}
+
+// Free is what is left for new sandboxes.
+func (c Capacity) Free() Shape {
+	if c.Drained {
+		return Shape{}
+	}
+	return c.Total.Minus(c.Used)
+}
+
+// Fits says how many more sandboxes of a shape fit. A shape that asks for
+// nothing fits nowhere.
+func (c Capacity) Fits(s Shape) int64 {
+	free, fits := c.Free(), int64(-1)
+	for _, r := range [][2]int64{{free.MilliCPUs, s.MilliCPUs}, {free.MemoryMiB, s.MemoryMiB}, {free.DiskMiB, s.DiskMiB}} {
+		if have, need := r[0], r[1]; need > 0 && (fits < 0 || have/need < fits) {
+			fits = have / need
+		}
+	}
+	return max(fits, 0)
+}
+
+// Load is what the sandboxes on a host are doing.
+type Load struct {
+	Capacity Capacity `json:"capacity"`
+	// Profiles has an entry for each profile on the host.
+	Profiles map[string]ProfileLoad `json:"profiles"`
+}
+
+// ProfileLoad counts one profile's sandboxes. Starts and refusals count from
+// the start of the daemon.
+type ProfileLoad struct {
+	Running    int    `json:"running"`
+	Warm       int    `json:"warm"`
+	ColdStarts Timing `json:"cold_starts"`
+	WarmStarts Timing `json:"warm_starts"`
+	// Refusals counts callers that were turned away, by reason.
+	Refusals map[string]int64 `json:"refusals,omitempty"`
+}
+
+// Timing sums up how long something took.
+type Timing struct {
+	Count   int64   `json:"count"`
+	Seconds float64 `json:"seconds"`
+}
