@@ -1,0 +1,153 @@
+//go:build linux
+
+package gateway
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+)
+
+// What a sandbox finds in its namespace.
+const (
+	InterfaceName = "eth0"
+	MTU           = 1500
+)
+
+// checkIsolated refuses a namespace with a way out that the filter would not see.
+func checkIsolated() error {
+	links, err := netlink.LinkList()
+	if err != nil {
+		return err
+	}
+	for _, link := range links {
+		attrs := link.Attrs()
+		switch kind := link.Type(); {
+		case attrs.Flags&net.FlagLoopback != 0, slices.Contains([]string{"tuntap", "bridge", "dummy"}, kind):
+		case attrs.Flags&net.FlagUp == 0 && attrs.EncapType != "ether", attrs.Name == "gretap0", attrs.Name == "erspan0":
+			// Tunnel modules put an idle device into every namespace.
+		default:
+			return fmt.Errorf("the namespace already has the interface %s, which would bypass the policy: use one with no network", attrs.Name)
+		}
+	}
+	return nil
+}
+
+// configureInner makes the named link the current namespace's way out.
+func configureInner(name string, plan Plan, slot int) error {
+	link, err := netlink.LinkByName(name)
+	if err != nil {
+		return fmt.Errorf("find %s: %w", name, err)
+	}
+	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
+		return fmt.Errorf("bring up lo: %w", err)
+	}
+	if err := raise(link, plan.Inner(slot)); err != nil {
+		return err
+	}
+	for _, via := range plan.Outer(slot) {
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Gw: via.Addr().AsSlice()}
+		if err := netlink.RouteReplace(route); err != nil {
+			return fmt.Errorf("add a default route through %s: %w", via.Addr(), err)
+		}
+	}
+	return nil
+}
+
+// raise gives a link its addresses and brings it up.
+func raise(link netlink.Link, addresses []netip.Prefix) error {
+	name := link.Attrs().Name
+	for _, address := range addresses {
+		addr := &netlink.Addr{IPNet: ipNet(address), Flags: unix.IFA_F_NODAD}
+		err := netlink.AddrReplace(link, addr)
+		if errors.Is(err, unix.EACCES) && address.Addr().Is6() {
+			// Container engines turn IPv6 off in the namespaces they make.
+			if err = os.WriteFile("/proc/sys/net/ipv6/conf/"+name+"/disable_ipv6", []byte("0"), 0o644); err == nil {
+				err = netlink.AddrReplace(link, addr)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("add %s to %s: %w", address, name, err)
+		}
+	}
+	if err := netlink.LinkSetUp(link); err != nil {
+		return fmt.Errorf("bring up %s: %w", name, err)
+	}
+	return nil
+}
+
+// Connect links the gateway to the current namespace, or repairs that link.
+func (g Gateway) Connect(plan Plan) error {
+	link, err := netlink.LinkByName(UplinkName)
+	if errors.As(err, &netlink.LinkNotFoundError{}) {
+		link, err = g.addUplink()
+	}
+	if err != nil {
+		return fmt.Errorf("create %s: %w", UplinkName, err)
+	}
+	if err := raise(link, plan.Outer(0)); err != nil {
+		return err
+	}
+	if err := Enter(g.Netns(), func() error { return configureInner(UplinkName, plan, 0) }); err != nil {
+		return err
+	}
+	for i, subnet := range plan.Subnets() {
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(subnet), Gw: plan.Inner(0)[i].Addr().AsSlice()}
+		if err := netlink.RouteReplace(route); err != nil {
+			return fmt.Errorf("route %s to the gateway: %w", subnet, err)
+		}
+	}
+	return nil
+}
+
+func (g Gateway) addUplink() (netlink.Link, error) {
+	ns, err := os.Open(g.Netns())
+	if err != nil {
+		return nil, err
+	}
+	defer ns.Close()
+	attrs := netlink.NewLinkAttrs()
+	// udev would replace a random address, and the gateway's neighbour entry would go stale.
+	attrs.Name, attrs.HardwareAddr = UplinkName, Port{}.MAC()
+	veth := netlink.NewVeth(attrs)
+	veth.PeerName, veth.PeerNamespace = UplinkName, netlink.NsFd(ns.Fd())
+	return veth, netlink.LinkAdd(veth)
+}
+
+// Connected reports whether the current namespace routes the sandboxes'
+// addresses to the gateway. It needs no privileges.
+func Connected(plan Plan) bool {
+	link, err := netlink.LinkByName(UplinkName)
+	if err != nil || link.Attrs().RawFlags&unix.IFF_LOWER_UP == 0 {
+		return false
+	}
+	for _, address := range plan.Inner(1) {
+		routes, err := netlink.RouteGet(address.Addr().AsSlice())
+		if err != nil || len(routes) == 0 || routes[0].LinkIndex != link.Attrs().Index {
+			return false
+		}
+	}
+	return true
+}
+
+// Disconnect deletes the current namespace's end of the uplink, if there is one.
+func Disconnect() error {
+	link, err := netlink.LinkByName(UplinkName)
+	if err == nil {
+		err = netlink.LinkDel(link)
+	}
+	if err != nil && !errors.As(err, &netlink.LinkNotFoundError{}) && !errors.Is(err, unix.ENODEV) {
+		return fmt.Errorf("delete %s: %w", UplinkName, err)
+	}
+	return nil
+}
+
+func ipNet(p netip.Prefix) *net.IPNet {
+	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
+}
