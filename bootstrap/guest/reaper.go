@@ -1,0 +1,89 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+)
+
+// reaper collects every child, the orphans that process 1 inherits included.
+// It is the only caller of wait, so the init does not use os/exec.
+type reaper struct {
+	// mu is held across fork, wait and kill, so that a pid in children has
+	// never been reaped, and so never reused.
+	mu       sync.Mutex
+	children map[int]*child
+}
+
+// child is the leader of a process group that the init started.
+type child struct {
+	reaper *reaper
+	pid    int
+	exited chan struct{}
+	exit   wire.Exit // valid once exited is closed
+}
+
+func startReaper() *reaper {
+	// The kernel shields process 1 only from signals that it has no handler
+	// for, and Go has handlers that exit. Ignoring them instead would be
+	// inherited by the workload.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGTERM, syscall.SIGPIPE)
+
+	r := &reaper{children: map[int]*child{}}
+	deaths := make(chan os.Signal, 1)
+	signal.Notify(deaths, syscall.SIGCHLD)
+	go func() {
+		for range deaths {
+			for r.reapOne() {
+			}
+		}
+	}()
+	return r
+}
+
+func (r *reaper) reapOne() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var status syscall.WaitStatus
+	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	if c := r.children[pid]; c != nil {
+		delete(r.children, pid)
+		c.exit.Code = status.ExitStatus()
+		if status.Signaled() {
+			c.exit = wire.Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+		}
+		close(c.exited)
+	}
+	return pid > 0 || errors.Is(err, syscall.EINTR)
+}
+
+func (r *reaper) fork(program string, args []string, attributes *syscall.ProcAttr) (*child, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	pid, err := syscall.ForkExec(program, args, attributes)
+	if err != nil {
+		return nil, err
+	}
+	c := &child{reaper: r, pid: pid, exited: make(chan struct{})}
+	r.children[pid] = c
+	return c, nil
+}
+
+// signal reaches the child's whole group, unless the child has exited.
+func (c *child) signal(sig syscall.Signal) error {
+	c.reaper.mu.Lock()
+	defer c.reaper.mu.Unlock()
+	if c.reaper.children[c.pid] != c {
+		return nil
+	}
+	if err := syscall.Kill(-c.pid, sig); !errors.Is(err, syscall.ESRCH) {
+		return err
+	}
+	return nil
+}
