@@ -1,0 +1,136 @@
+// Package source reads images from local files: `docker save` archives, OCI layouts as
+// folders or archives, and bare root filesystems, each compressed or not. It also holds
+// the reading of OCI manifests, which package registry shares.
+package source
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Image is a manifest, and a way to its layers.
+type Image struct {
+	spec.Manifest
+	// Open returns a layer's bytes as they are stored. They are not verified.
+	Open func(ctx context.Context, layer int) (io.ReadCloser, error)
+
+	close func() error
+}
+
+// Close releases the files behind the image.
+func (img *Image) Close() error {
+	if img.close == nil {
+		return nil
+	}
+	return img.close()
+}
+
+// Identify computes the layer digests that the source does not state. A build does without
+// them, and so saves a pass; a cache cannot.
+func (img *Image) Identify(ctx context.Context) error {
+	for i := range img.Layers {
+		if img.Layers[i].Digest != "" {
+			continue
+		}
+		r, err := img.Open(ctx, i)
+		if err != nil {
+			return err
+		}
+		h := sha256.New()
+		_, err = io.Copy(h, r)
+		if err := errors.Join(err, r.Close()); err != nil {
+			return err
+		}
+		img.Layers[i].Digest = spec.DigestOf(h)
+	}
+	return nil
+}
+
+// Open reads the image for an architecture from a file or folder. Where that holds several
+// images, "path:tag" chooses one. A compressed archive of an image is unpacked into a
+// temporary file in scratch, where "" means the system's folder.
+func Open(path, arch, scratch string) (*Image, error) {
+	path, tag := splitTag(path)
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, spec.Fail("open the image", err, "Check the path.")
+	}
+	var img *Image
+	if info.IsDir() {
+		img, err = fromFiles(os.DirFS(path).Open, arch, tag)
+	} else {
+		img, err = fromArchive(path, arch, tag, scratch)
+	}
+	if err != nil {
+		return nil, spec.Fail("read "+path, err,
+			"Give the output of `docker save`, an OCI layout, or a tar of a root filesystem.")
+	}
+	return img, nil
+}
+
+func splitTag(name string) (path, tag string) {
+	for path = name; ; {
+		if _, err := os.Stat(path); err == nil {
+			return path, strings.TrimPrefix(name[len(path):], ":")
+		}
+		colon := strings.LastIndexByte(path, ':')
+		if colon < 0 {
+			return name, ""
+		}
+		path = path[:colon]
+	}
+}
+
+// opener opens a file of a folder or of an archive.
+type opener func(name string) (fs.File, error)
+
+var errNoImage = errors.New("it holds neither an OCI index.json nor Docker's manifest.json")
+
+// fromFiles prefers the OCI layout, which newer Docker versions write beside their own.
+func fromFiles(open opener, arch, tag string) (*Image, error) {
+	img, err := fromLayout(open, arch, tag)
+	if errors.Is(err, errNoImage) {
+		return fromDockerSave(open, arch, tag)
+	}
+	return img, err
+}
+
+func (open opener) document(name string) ([]byte, error) {
+	f, err := open(name)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	return ReadDocument(f)
+}
+
+// chooseTag returns the positions of the images that have the tag, or all if it is "".
+func chooseTag(names [][]string, tag string) ([]int, error) {
+	var chosen []int
+	var all []string
+	for i, image := range names {
+		found := tag == ""
+		for _, name := range image {
+			found = found || name == tag || strings.HasSuffix(name, ":"+tag) || strings.HasSuffix(name, "/"+tag)
+		}
+		if all = append(all, image...); found {
+			chosen = append(chosen, i)
+		}
+	}
+	if len(chosen) == 0 {
+		return nil, spec.Fail("", fmt.Errorf("it has no image tagged %q, only %q", tag, all), "Name one of those.")
+	}
+	return chosen, nil
+}
+
+func ambiguous(names []string) error {
+	return spec.Fail("", fmt.Errorf("it holds several images: %q", names), `Choose one by writing "PATH:TAG".`)
+}
