@@ -1,0 +1,144 @@
+// Package knownhosts reads known_hosts files the way OpenSSH does, and never
+// writes them.
+//
+// The package of the same name in x/crypto rejects a whole file for one bad
+// line, lets no wildcard cover a port, and cannot list the keys of a host,
+// which a client needs in order to ask for a key that it can verify.
+package knownhosts
+
+import (
+	"crypto/hmac"
+	"crypto/sha1" //nolint:gosec // the file format is defined with it
+	"encoding/base64"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+
+	"golang.org/x/crypto/ssh"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport/sshconfig"
+)
+
+// The markers that can start a line.
+const (
+	Authority = "@cert-authority"
+	Revoked   = "@revoked"
+)
+
+// Entry is one line that applies to a host.
+type Entry struct {
+	Marker string // "", Authority or Revoked
+	Key    ssh.PublicKey
+	Source string // file:line
+}
+
+// Name is how a host is spelt in the files.
+func Name(host string, port int) string {
+	if port == 22 {
+		return host
+	}
+	return fmt.Sprintf("[%s]:%d", host, port)
+}
+
+// Files looks hosts up, parsing a file again only when it has changed. The
+// zero value is ready for concurrent use.
+type Files struct {
+	mu     sync.Mutex
+	parsed map[string]file
+}
+
+type file struct {
+	info  os.FileInfo
+	lines map[string][]line // by marker
+}
+
+type line struct {
+	Entry
+	patterns   []string
+	salt, hash []byte // instead of patterns
+}
+
+// Find lists the entries with that marker for a Name. Like OpenSSH it passes
+// over files and lines that it cannot read.
+func (f *Files) Find(paths []string, marker, name string) []Entry {
+	var entries []Entry
+	for _, path := range paths {
+		lines := f.load(path)[marker]
+		for i := range lines {
+			if lines[i].matches(name) {
+				entries = append(entries, lines[i].Entry)
+			}
+		}
+	}
+	return entries
+}
+
+func (f *Files) load(path string) map[string][]line {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if old, ok := f.parsed[path]; ok && old.info.Size() == info.Size() && old.info.ModTime().Equal(info.ModTime()) {
+		return old.lines
+	}
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil
+	}
+	lines := map[string][]line{}
+	for i, text := range strings.Split(string(text), "\n") {
+		if l, ok := parse(text); ok {
+			l.Source = fmt.Sprintf("%s:%d", path, i+1)
+			lines[l.Marker] = append(lines[l.Marker], l)
+		}
+	}
+	if f.parsed == nil {
+		f.parsed = map[string]file{}
+	}
+	f.parsed[path] = file{info, lines}
+	return lines
+}
+
+func parse(text string) (l line, ok bool) {
+	fields := strings.Fields(text)
+	if len(fields) > 0 && (fields[0] == Authority || fields[0] == Revoked) {
+		l.Marker, fields = fields[0], fields[1:]
+	}
+	if len(fields) < 3 || fields[0][0] == '#' || fields[0][0] == '@' {
+		return l, false
+	}
+	blob, err := base64.StdEncoding.DecodeString(fields[2])
+	if err != nil {
+		return l, false
+	}
+	if l.Key, err = ssh.ParsePublicKey(blob); err != nil {
+		return l, false
+	}
+	// OpenSSH also takes the name of an RSA signature algorithm for the type.
+	if fields[1] != l.Key.Type() && (l.Key.Type() != ssh.KeyAlgoRSA || !strings.HasPrefix(fields[1], "rsa-sha2-")) {
+		return l, false
+	}
+	hashed, isHashed := strings.CutPrefix(fields[0], "|1|")
+	if !isHashed {
+		l.patterns = strings.Split(strings.ToLower(fields[0]), ",")
+		return l, true
+	}
+	salt, hash, _ := strings.Cut(hashed, "|")
+	if l.salt, err = base64.StdEncoding.DecodeString(salt); err != nil {
+		return l, false
+	}
+	l.hash, err = base64.StdEncoding.DecodeString(hash)
+	return l, err == nil
+}
+
+func (l *line) matches(name string) bool {
+	if l.patterns != nil {
+		return sshconfig.Match(l.patterns, name)
+	}
+	mac := hmac.New(sha1.New, l.salt)
+	mac.Write([]byte(name))
+	return hmac.Equal(mac.Sum(nil), l.hash)
+}
