@@ -1,25 +1,26 @@
 package spec
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"time"
+)
 
-// The agent's API: JSON over HTTP/2. A GET answers with one value. Everything
-// else answers with a stream of Events.
+// The agent's API: JSON over HTTP/2. Every answer is a stream of Events, the
+// last of which holds the result.
 const (
 	PathReport  = "/v1/report"  // GET: a Report
 	PathLoad    = "/v1/load"    // GET: a Load
 	PathResolve = "/v1/resolve" // POST a Question: its subject's answer
 	PathApply   = "/v1/apply"   // POST a Change: a Report
 	PathRemove  = "/v1/remove"  // POST a Removal: a Report
-	PathFinish  = "/v1/finish"  // POST a Removal naming the pool: nothing
+	PathFinish  = "/v1/finish"  // POST the pool's uid: a Report
 	PathMissing = "/v1/missing" // POST a list of Digests: those that the host lacks
-	PathBlob    = "/v1/blobs/"  // PUT the bytes, at their digest: nothing
+	PathBlob    = "/v1/blobs/"  // PUT the bytes, at their digest: that digest
 )
 
 // Report is everything that a plan needs to know about a host.
 type Report struct {
 	Format int `json:"format"`
-	// Agent is the digest of the agent that is installed, if it is intact.
-	Agent Digest `json:"agent,omitempty"`
 	// Boot tells two addresses of one running machine from two machines.
 	Boot    string   `json:"boot"`
 	Facts   Facts    `json:"facts"`
@@ -63,6 +64,10 @@ type Change struct {
 type Removal struct {
 	Kind  Kind   `json:"kind"`
 	Token string `json:"token"`
+	// Adopt is the name of a pool that goes whatever its token.
+	Adopt string `json:"adopt,omitempty"`
+	// Grace is how long a host that leaves its pool waits for running sandboxes.
+	Grace time.Duration `json:"grace_ns,omitempty"`
 }
 
 // Question asks a subject to look something up from the host's side of the
@@ -71,12 +76,4 @@ type Question struct {
 	Kind    Kind            `json:"kind"`
 	Query   json.RawMessage `json:"query"`
 	Secrets json.RawMessage `json:"secrets,omitempty"`
-}
-
-// Event is one line of an answer. The last has Done set.
-type Event struct {
-	Progress string          `json:"progress,omitempty"`
-	Done     bool            `json:"done,omitempty"`
-	Failure  *Failure        `json:"failure,omitempty"`
-	Result   json.RawMessage `json:"result,omitempty"`
 }

@@ -83,3 +83,6 @@ func Decode[S any](r Record) (S, error) {
 	}
 	return s, nil
 }
+
+// Object is the record as a report shows it, before any comparison.
+func (r Record) Object() Object { return Object{Ref: r.Ref, Token: r.Token, Outputs: r.Outputs} }

@@ -29,6 +29,7 @@ const (
 // Caller is the peer of a connection.
 type Caller struct {
 	UID uint32
+	PID int32
 	// MayRun is for root and the members of access.group.
 	MayRun bool
 	// MayRead is also for the members of access.read_only_group.
@@ -62,7 +63,7 @@ func Identify(conn net.Conn) (Caller, error) {
 		return Caller{}, fmt.Errorf("read the caller's credentials: %w", err)
 	}
 	if peer.Uid == 0 {
-		return Caller{MayRun: true, MayRead: true}, nil
+		return Caller{PID: peer.Pid, MayRun: true, MayRead: true}, nil
 	}
 	pool, _ := store.Record(spec.KindPool, "") // with no pool, no group has access
 	member := func(output string) bool {
@@ -70,7 +71,7 @@ func Identify(conn net.Conn) (Caller, error) {
 		return err == nil && (peer.Gid == uint32(gid) || slices.Contains(groups, uint32(gid)))
 	}
 	mayRun := member(OutputGroup)
-	return Caller{UID: peer.Uid, MayRun: mayRun, MayRead: mayRun || member(OutputReadOnlyGroup)}, nil
+	return Caller{UID: peer.Uid, PID: peer.Pid, MayRun: mayRun, MayRead: mayRun || member(OutputReadOnlyGroup)}, nil
 }
 
 func peerGroups(fd uintptr) ([]uint32, error) {

@@ -17,8 +17,10 @@ const (
 const (
 	Data    = "/var/lib/sandfleet"
 	Records = Data + "/records"
-	Images  = Data + "/images"
-	Blobs   = Data + "/blobs"
+	// Intent holds the change under way, so that a crash can be undone.
+	Intent = Data + "/intent.json"
+	Images = Data + "/images"
+	Blobs  = Data + "/blobs"
 	// Rootfs holds a link NAME.ext4 to each image's current filesystem.
 	Rootfs    = Data + "/rootfs"
 	Sandboxes = Data + "/sandboxes"
@@ -28,6 +30,7 @@ const (
 // Sockets, and other files that end with a reboot.
 const (
 	Run          = "/run/sandfleet"
+	Lock         = Run + "/apply.lock"
 	ReportSocket = Run + "/report.sock"
 )
 

@@ -86,3 +86,6 @@ func (b *Blobs) Release(paths []string) {
 		}
 	}
 }
+
+// IsBlob tells the path of a blob from that of a bundle.
+func IsBlob(path string) bool { return filepath.Dir(path) == layout.Blobs }

@@ -43,7 +43,7 @@ func readRecord(path string) (spec.Record, error) {
 	if record.Format > spec.Format {
 		return spec.Record{}, spec.NewerFormat(record.Format)
 	}
-	if err != nil || recordPath(record.Kind, record.Name) != path {
+	if err != nil || record.Kind == "" {
 		return spec.Record{}, fmt.Errorf("%s is damaged: %w", path, fs.ErrNotExist)
 	}
 	return record, nil
@@ -81,14 +81,28 @@ func Pool() (spec.Pool, error) {
 
 // Save writes a record. Records hold no secret of ours, but a profile's
 // environment is its owner's business, so only root reads them.
-func Save(record spec.Record) error {
+func Save(record spec.Record) error { return writeRecord(recordPath(record.Kind, record.Name), record) }
+
+func writeRecord(path string, record spec.Record) error {
 	record.Format = spec.Format
 	data, err := json.MarshalIndent(record, "", "  ")
 	if err != nil {
 		return err
 	}
-	return WriteFile(recordPath(record.Kind, record.Name), append(data, '\n'), 0o600)
+	return WriteFile(path, append(data, '\n'), 0o600)
 }
 
 // Forget deletes a record.
 func Forget(record spec.Record) error { return Remove(recordPath(record.Kind, record.Name)) }
+
+// Intend notes the change that is about to be tried.
+func Intend(record spec.Record) error { return writeRecord(layout.Intent, record) }
+
+// Intent returns the change that is under way or was interrupted, if any.
+func Intent() (spec.Record, bool) {
+	record, err := readRecord(layout.Intent)
+	return record, err == nil
+}
+
+// ClearIntent notes that no change is under way.
+func ClearIntent() error { return Remove(layout.Intent) }

@@ -1,0 +1,158 @@
+//go:build linux
+
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// undoTimeout bounds going back, which carries on when the provider has gone.
+const undoTimeout = 10 * time.Minute
+
+// change runs one change with the host to itself, and reports the result.
+func (e *Engine) change(ctx context.Context, progress Progress, run func() error) (spec.Report, error) {
+	e.changing.Lock()
+	defer e.changing.Unlock()
+	if err := e.lock.take(ctx); err != nil {
+		return spec.Report{}, err
+	}
+	if _, err := store.Records(""); err != nil { // such as a newer format
+		return spec.Report{}, err
+	}
+	err := run()
+	if err := store.Collect(); err != nil {
+		progress("collecting unused files failed: %v", err)
+	}
+	if err != nil {
+		return spec.Report{}, explain(err)
+	}
+	return e.Report(ctx)
+}
+
+// Apply makes the host match a change, or leaves it as it was.
+func (e *Engine) Apply(ctx context.Context, change spec.Change, progress Progress) (spec.Report, error) {
+	return e.change(ctx, progress, func() error {
+		if err := e.admit(change); err != nil {
+			return err
+		}
+		e.recover(ctx, progress)
+		record := spec.Record{Format: spec.Format, Ref: change.Ref, Token: change.Token, Spec: change.Spec}
+		job := &subject.Job{Record: record, Secrets: change.Secrets, Blobs: &e.blobs, Progress: progress}
+		if previous, err := store.Record(record.Kind, record.Name); err == nil {
+			job.Previous = &previous
+		}
+		if e.adoptable(ctx, job) {
+			record.Result = job.Previous.Result
+			if err := store.Save(record); err != nil {
+				return err
+			}
+		} else if err := e.try(ctx, job); err != nil {
+			return err
+		}
+		// A resource that was renamed has left a record under its old name.
+		return e.removeWhere(ctx, func(old spec.Record) bool {
+			return old.Kind == record.Kind && old.Token == record.Token && old.Name != record.Name
+		})
+	})
+}
+
+// admit checks that the change comes from the pool that owns the host.
+func (e *Engine) admit(change spec.Change) error {
+	if _, known := e.Subjects[change.Kind]; !known {
+		return unknownKind(change.Kind)
+	}
+	if err := spec.CheckName(change.Name); err != nil {
+		return err
+	}
+	pool, err := store.Record(spec.KindPool, "")
+	switch {
+	case err != nil && !errors.Is(err, fs.ErrNotExist):
+		return err
+	case change.Kind == spec.KindPool:
+		return spec.MayJoin(pool.Object(), change.Name, change.Token, change.Adopt)
+	case pool.Token != change.Pool:
+		return spec.NotInPool()
+	}
+	return nil
+}
+
+// adoptable says that the host has just what is wanted, so that only the token
+// changes. A pool always applies, because its hash does not cover the agent.
+func (e *Engine) adoptable(ctx context.Context, job *subject.Job) bool {
+	return job.Record.Kind != spec.KindPool && job.Previous != nil && job.Previous.Hash == job.Record.Hash &&
+		len(e.observe(ctx, *job.Previous, map[string][]string{}).Differences) == 0
+}
+
+// try applies a job. Saving the record is the switch from the old to the new.
+func (e *Engine) try(ctx context.Context, job *subject.Job) error {
+	record := job.Record
+	err := store.Intend(record)
+	if err == nil {
+		record.Result, err = e.Subjects[record.Kind].Apply(ctx, job)
+	}
+	if err == nil {
+		err = store.Save(record)
+	}
+	if err == nil {
+		e.blobs.Release(record.Uses)
+		return store.ClearIntent()
+	}
+	if undoErr := e.undo(ctx, job.Record, job.Progress); undoErr != nil {
+		job.Progress("going back failed: %v", undoErr)
+		return spec.Fail("", fmt.Errorf("%w (going back failed too: %s)", err, spec.AsFailure(undoErr).Reason()), "")
+	}
+	return err
+}
+
+// recover undoes the change that a killed agent left half done.
+func (e *Engine) recover(ctx context.Context, progress Progress) {
+	if intent, interrupted := store.Intent(); interrupted {
+		progress("undoing an interrupted change to %s", intent.Label())
+		if err := e.undo(ctx, intent, progress); err != nil {
+			progress("going back failed: %v", err) // what it left is reported as drift
+		}
+	}
+}
+
+// undo goes back from a record that was tried to the one that is saved.
+func (e *Engine) undo(ctx context.Context, tried spec.Record, progress Progress) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
+	defer cancel()
+	s, known := e.Subjects[tried.Kind]
+	if !known {
+		return store.ClearIntent()
+	}
+	saved, err := store.Record(tried.Kind, tried.Name)
+	switch {
+	case err != nil && tried.Kind == spec.KindPool:
+		err = e.sweep(ctx, tried)
+	case err != nil:
+		err = s.Remove(ctx, tried)
+	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to go back to
+		progress("going back to the previous %s", saved.Label())
+		if saved.Result, err = s.Apply(ctx, &subject.Job{Record: saved, Previous: &tried, Blobs: &e.blobs, Progress: progress}); err == nil {
+			err = store.Save(saved)
+		}
+	}
+	return errors.Join(err, store.ClearIntent())
+}
+
+// Finish marks the pool as saved by Terraform, which closes the host to others.
+func (e *Engine) Finish(ctx context.Context, uid string, progress Progress) (spec.Report, error) {
+	return e.change(ctx, progress, func() error {
+		pool, err := store.Record(spec.KindPool, "")
+		if err != nil || pool.Token != uid || pool.Outputs == nil {
+			return spec.NotInPool()
+		}
+		pool.Outputs[spec.OutputFinished] = "true"
+		return store.Save(pool)
+	})
+}

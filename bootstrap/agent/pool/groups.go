@@ -1,0 +1,93 @@
+//go:build linux
+
+package pool
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"os/user"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// madeGroups holds an empty file for each group that we created. Only those are
+// deleted with the pool.
+const madeGroups = layout.Data + "/groups"
+
+// ensureGroups creates the groups that are missing, and returns their numbers
+// as outputs.
+func ensureGroups(ctx context.Context, groups spec.Access) (map[string]string, error) {
+	outputs := map[string]string{}
+	for output, name := range map[string]string{access.OutputGroup: groups.Group, access.OutputReadOnlyGroup: groups.ReadOnlyGroup} {
+		if name == "" {
+			continue
+		}
+		gid, err := ensureGroup(ctx, name)
+		if err != nil {
+			return nil, spec.Fail(fmt.Sprintf("create the group %q", name), err, "Create it on the host, then apply again.")
+		}
+		outputs[output] = gid
+	}
+	return outputs, nil
+}
+
+func ensureGroup(ctx context.Context, name string) (string, error) {
+	if err := spec.CheckGroup(name); err != nil {
+		return "", err
+	}
+	if gid, err := lookUpGroup(ctx, name); err == nil {
+		return gid, nil
+	}
+	if err := store.WriteFile(filepath.Join(madeGroups, name), nil, 0o600); err != nil {
+		return "", err
+	}
+	if _, err := run(ctx, "groupadd", "--system", name); err != nil {
+		return "", err
+	}
+	return lookUpGroup(ctx, name)
+}
+
+// lookUpGroup falls back on getent, because a static program reads only
+// /etc/group and knows nothing of a directory service.
+func lookUpGroup(ctx context.Context, name string) (string, error) {
+	if group, err := user.LookupGroup(name); err == nil {
+		return group.Gid, nil
+	}
+	entry, err := run(ctx, "getent", "group", name)
+	if fields := strings.Split(entry, ":"); err == nil && len(fields) > 2 {
+		return fields[2], nil
+	}
+	return "", errors.New("there is no such group")
+}
+
+func removeGroups(ctx context.Context) error {
+	made, _ := os.ReadDir(madeGroups)
+	for _, entry := range made {
+		if _, err := user.LookupGroup(entry.Name()); err == nil {
+			// A group that has become someone's primary one is theirs now, and stays.
+			_, _ = run(ctx, "groupdel", entry.Name())
+		}
+	}
+	return ctx.Err()
+}
+
+// run also looks in /usr/sbin, which the PATH of an SSH command may lack.
+func run(ctx context.Context, name string, args ...string) (string, error) {
+	if _, err := exec.LookPath(name); err != nil {
+		name = "/usr/sbin/" + name
+	}
+	output, err := exec.CommandContext(ctx, name, args...).CombinedOutput()
+	if err != nil {
+		return "", fmt.Errorf("%s: %w: %s", name, err, bytes.TrimSpace(output))
+	}
+	return string(output), nil
+}

@@ -1,0 +1,67 @@
+//go:build linux
+
+package pool
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const programName = "sandfleet"
+
+func bundle(agent spec.Digest) string  { return filepath.Join(layout.Agents, agent.Hex()) }
+func program(agent spec.Digest) string { return filepath.Join(bundle(agent), programName) }
+
+// installSelf copies the running program into a bundle. The provider compares
+// the digest with that of the agent it sent.
+func installSelf() (spec.Digest, error) {
+	self, err := os.ReadFile("/proc/self/exe")
+	if err != nil {
+		return "", err
+	}
+	digest := spec.DigestOfBytes(self)
+	return digest, store.Build(bundle(digest), func(staging string) (store.Known, error) {
+		return store.Known{programName: digest}, os.WriteFile(filepath.Join(staging, programName), self, 0o755)
+	})
+}
+
+// DiscardDelivery deletes the file that this program was delivered as, if it
+// was, and the directories made for it if nothing else came of the session.
+func DiscardDelivery() {
+	if self, err := os.Executable(); err == nil && filepath.Dir(self) == layout.Agents {
+		for _, path := range []string{self, layout.Agents, layout.Programs} {
+			_ = os.Remove(path)
+		}
+	}
+}
+
+func link(agent spec.Digest) error {
+	if _, err := os.Lstat(layout.Command); !errors.Is(err, fs.ErrNotExist) && !store.LinksTo(layout.Agent, layout.Command) {
+		return spec.Fail("", fmt.Errorf("%s exists and is not ours", layout.Command), "Move it out of the way.")
+	}
+	return errors.Join(store.Link(program(agent), layout.Agent), store.Link(layout.Agent, layout.Command))
+}
+
+func linkDifferences(agent spec.Digest) []string {
+	var differences []string
+	for _, l := range [][2]string{{program(agent), layout.Agent}, {layout.Agent, layout.Command}} {
+		if !store.LinksTo(l[0], l[1]) {
+			differences = append(differences, l[1]+" does not lead to the agent")
+		}
+	}
+	return differences
+}
+
+func unlink() error {
+	if !store.LinksTo(layout.Agent, layout.Command) {
+		return nil
+	}
+	return store.Remove(layout.Command)
+}
