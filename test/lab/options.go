@@ -1,0 +1,58 @@
+//go:build linux
+
+package lab
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+)
+
+// An Option changes what [NewHost] builds.
+type Option interface{ apply(*settings) }
+
+type settings struct {
+	layers    []Layer
+	memoryMiB int
+	cpus      float64
+	diskMiB   int
+	edits     []func(root string) error
+}
+
+type option func(*settings)
+
+func (o option) apply(s *settings) { o(s) }
+func (l Layer) apply(s *settings)  { s.layers = append(s.layers, l) }
+
+// Memory limits the host's memory through its cgroup.
+func Memory(mib int) Option { return option(func(s *settings) { s.memoryMiB = mib }) }
+
+// CPUs limits the host's CPU time through its cgroup.
+func CPUs(count float64) Option { return option(func(s *settings) { s.cpus = count }) }
+
+// Disk makes /var/lib a tmpfs of this size, which survives reboots. Otherwise it
+// is a directory on this machine's disk.
+func Disk(mib int) Option { return option(func(s *settings) { s.diskMiB = mib }) }
+
+// BeforeBoot lets edit change the host's files, which are beneath root.
+func BeforeBoot(edit func(root string) error) Option {
+	return option(func(s *settings) { s.edits = append(s.edits, edit) })
+}
+
+// File lays a file, owned by root, before the host boots.
+func File(path, content string, mode fs.FileMode) Option {
+	return BeforeBoot(func(root string) error { return writeFile(filepath.Join(root, path), content, mode) })
+}
+
+// User adds a login that accepts [ClientKey] and has no sudo. Groups that do
+// not exist yet are created.
+func User(name string, groups ...string) Option {
+	return BeforeBoot(func(root string) error { return addUser(root, name, groups) })
+}
+
+// Enable starts a unit, such as docker.service, at every boot.
+func Enable(unit string) Option {
+	return BeforeBoot(func(root string) error {
+		return os.Symlink("/lib/systemd/system/"+unit, filepath.Join(root, "etc/systemd/system/multi-user.target.wants", unit))
+	})
+}
