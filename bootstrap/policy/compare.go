@@ -1,0 +1,103 @@
+package policy
+
+import (
+	"maps"
+	"net/netip"
+	"slices"
+)
+
+// Gains lists what p allows and old does not, a phrase each. It is empty for a
+// change that only tightens, and old.Gains(p) for one that only widens.
+func (p *Policy) Gains(old *Policy) []string {
+	var gains []string
+	if p.audit && !old.audit {
+		gains = append(gains, "every public address and every name, because of audit mode")
+		p = &Policy{allow: p.allow, deny: p.deny}
+	}
+	found := findings{}
+	p.addressGains(old, found)
+	p.nameGains(old, found)
+	for _, where := range slices.Sorted(maps.Keys(found)) {
+		gains = append(gains, where+": "+found[where].merged().String())
+	}
+	return gains
+}
+
+// findings gathers newly opened services by destination.
+type findings map[string]Services
+
+func (f findings) add(where string, gained Services) {
+	if gained.size() > 0 {
+		services := f[where]
+		services.gather(gained)
+		f[where] = services
+	}
+}
+
+func (p *Policy) addressGains(old *Policy, found findings) {
+	named := Services{TCP: p.namedPorts()}
+	for _, span := range partition(&p.allow, &p.deny, &old.allow, &old.deny) {
+		addr := span.First
+		guard := guardOf(addr, Site{})
+		open := p.open("", addr, guard)
+		// The narrowest CIDR in play is the one that the reader added or removed.
+		var cause netip.Prefix
+		for _, x := range []*index{&p.allow, &old.deny} {
+			for _, by := range x.matching("", addr) {
+				if by.Bits() > cause.Bits() {
+					cause = by
+				}
+			}
+		}
+		gained := open.without(old.open("", addr, guard))
+		found.add(cause.String(), gained)
+		if span.First == span.Last {
+			asHost := p.open("", addr, &hostGuard).without(old.open("", addr, &hostGuard))
+			found.add(cause.String()+", if that is a host's own address", asHost.without(gained))
+		}
+		undenied := old.denied("", addr).without(p.denied("", addr)).without(open)
+		found.add("allowed names that resolve into "+cause.String(), undenied.without(undenied.without(named)))
+	}
+}
+
+// nameGains tries every pattern of either policy. As a name, a wildcard
+// pattern stands for all the names below it that no narrower pattern singles out.
+func (p *Policy) nameGains(old *Policy, found findings) {
+	patterns := map[string]bool{}
+	for _, x := range []*index{&p.allow, &p.deny, &old.allow, &old.deny} {
+		for pattern := range x.byDomain {
+			patterns[pattern] = true
+		}
+	}
+	for name := range patterns {
+		compare := func(where string, addr netip.Addr, known Services) Services {
+			guard := guardOf(addr, Site{})
+			gained := p.open(name, addr, guard).without(p.open("", addr, guard)).without(old.open(name, addr, guard))
+			found.add(where, gained.without(known))
+			unchecked := p.unchecked(name, addr, guard).without(old.unchecked(name, addr, guard))
+			found.add(where+", whatever name the connection carries", unchecked)
+			return gained
+		}
+		anywhere := compare(name, netip.Addr{}, Services{})
+		for _, x := range []*index{&p.allow, &old.deny} {
+			for r := range x.naming(name) {
+				for _, cidr := range r.cidrs {
+					for _, addr := range slices.Concat(p.deny.samples(cidr), old.allow.samples(cidr), old.deny.samples(cidr)) {
+						compare(name+" in "+cidr.String(), addr, anywhere)
+					}
+				}
+			}
+		}
+	}
+}
+
+// unchecked is what address_only rules open.
+func (p *Policy) unchecked(name string, addr netip.Addr, guard *guard) Services {
+	var open Services
+	for r, by := range p.allow.matching(name, addr) {
+		if r.addressOnly {
+			open.gather(guard.opens(r, by))
+		}
+	}
+	return open.merged().without(p.denied(name, addr))
+}

@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+)
+
+// Flow is a connection that a sandbox tries to make.
+type Flow struct {
+	// Name is one that resolves to Addr, as CleanName returns it, or "".
+	Name string
+	// Unnamed says that the connection itself does not carry Name, as a TLS
+	// server name or an HTTP host.
+	Unnamed bool
+	// Addr may be unset, and then stands for a public address that no CIDR names.
+	Addr     netip.Addr
+	Protocol Protocol
+	Port     uint16
+}
+
+// Verdict is a decision, and what made it.
+type Verdict struct {
+	Allowed bool
+	// Audited is set, with Allowed, when only audit mode lets it through.
+	Audited bool
+	// Rule is a place such as "allow[2]", or "protected", "audit" or "default".
+	Rule   string
+	Reason string
+}
+
+// Decide judges a flow.
+func (p *Policy) Decide(f Flow, site Site) Verdict {
+	addr := Canonical(f.Addr)
+	for r := range p.deny.matching(f.Name, addr) {
+		if r.services.Contains(f.Protocol, f.Port) {
+			return Verdict{Rule: r.String(), Reason: "the rule denies it"}
+		}
+	}
+	if covers(site.Sandboxes, addr) {
+		return Verdict{Rule: "protected", Reason: addr.String() + " is in the sandboxes' own subnet, which no rule opens"}
+	}
+	guard := guardOf(addr, site)
+	reason := "no rule allows it"
+	for r, by := range p.allow.matching(f.Name, addr) {
+		named := len(r.domains) > 0
+		switch {
+		case !guard.opens(r, by).Contains(f.Protocol, f.Port):
+			reason = fmt.Sprintf("no rule allows it; %s allows only %s", r, r.services)
+		case !named:
+			return Verdict{Allowed: true, Rule: r.String(), Reason: "the address is in " + by.String()}
+		case r.addressOnly || !f.Unnamed:
+			return Verdict{Allowed: true, Rule: r.String(), Reason: "the name is listed"}
+		default:
+			reason = fmt.Sprintf("the connection carries no name, which %s needs unless it sets address_only", r)
+		}
+	}
+	switch {
+	case guard != nil:
+		return Verdict{Rule: "protected", Reason: guard.explain(addr)}
+	case p.audit && audited.Contains(f.Protocol, f.Port):
+		return Verdict{Allowed: true, Audited: true, Rule: "audit", Reason: "no rule allows it, but the policy is in audit mode"}
+	}
+	return Verdict{Rule: "default", Reason: reason}
+}
+
+// audited is what audit mode opens on public addresses.
+var audited = Services{TCP: allButDNS, UDP: allButDNS, ICMP: echoPort}
+
+// Predict judges a flow whose name has not been resolved, as a plan must. A
+// name is taken to resolve to a public address, or into its rule's CIDRs.
+func (p *Policy) Predict(f Flow, site Site) Verdict {
+	verdict := p.Decide(f, site)
+	if f.Addr.IsValid() || verdict.Allowed && !verdict.Audited {
+		return verdict
+	}
+	for r := range p.allow.naming(f.Name) {
+		for _, cidr := range r.cidrs {
+			for _, f.Addr = range p.deny.samples(cidr) {
+				if v := p.Decide(f, site); v.Allowed && v.Rule == r.String() {
+					v.Reason += ", provided that it resolves into " + cidr.String()
+					return v
+				}
+			}
+		}
+	}
+	return verdict
+}
+
+// Lookup judges a DNS question. A name resolves only if some connection to it could be allowed.
+func (p *Policy) Lookup(name string) Verdict {
+	var denied Services
+	refusal := Verdict{Rule: "default", Reason: "no rule lists the name"}
+	for r := range p.deny.matching(name, netip.Addr{}) {
+		denied.gather(r.services)
+		refusal = Verdict{Rule: r.String(), Reason: "the rule denies the name"}
+	}
+	denied = denied.merged()
+	for r := range p.allow.naming(name) {
+		if r.services.without(denied).size() > 0 {
+			return Verdict{Allowed: true, Rule: r.String(), Reason: "the name is listed"}
+		}
+	}
+	if p.audit && len(audited[TCP].without(denied[TCP])) > 0 {
+		return Verdict{Allowed: true, Audited: true, Rule: "audit", Reason: "no rule lists the name, but the policy is in audit mode"}
+	}
+	return refusal
+}
+
+// Answer judges an address that a name resolves to. The sandbox is told only
+// of addresses at which it can reach something.
+func (p *Policy) Answer(name string, addr netip.Addr, site Site) Verdict {
+	canonical := Canonical(addr)
+	open := p.open(name, canonical, guardOf(canonical, site))
+	for protocol := range Other {
+		if len(open[protocol]) > 0 {
+			return p.Decide(Flow{Name: name, Addr: addr, Protocol: protocol, Port: open[protocol][0].First}, site)
+		}
+	}
+	// Everything is closed. The port that the name's rule was meant for gives the best reason.
+	flow := Flow{Name: name, Addr: addr, Port: httpsPort[0].First}
+	for r := range p.allow.naming(name) {
+		flow.Port = r.services[TCP][0].First
+	}
+	return p.Decide(flow, site)
+}
+
+// open is Decide for every port at once.
+func (p *Policy) open(name string, addr netip.Addr, guard *guard) Services {
+	var allowed Services
+	for r, by := range p.allow.matching(name, addr) {
+		allowed.gather(guard.opens(r, by))
+	}
+	if p.audit && guard == nil {
+		allowed.gather(audited)
+	}
+	return allowed.merged().without(p.denied(name, addr))
+}
+
+func (p *Policy) denied(name string, addr netip.Addr) Services {
+	var denied Services
+	for r := range p.deny.matching(name, addr) {
+		denied.gather(r.services)
+	}
+	return denied.merged()
+}

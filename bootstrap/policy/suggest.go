@@ -1,0 +1,95 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Suggest returns the fewest rules of exact names and addresses that allow the
+// flows and nothing else. It never guesses a wildcard or a range.
+func Suggest(flows []Flow) []spec.EgressRule {
+	// A destination is a rule's one domain or CIDR, and all else but its ports.
+	type destination struct {
+		name, cidr  string
+		protocol    Protocol
+		addressOnly bool
+	}
+	ports := map[destination][]uint16{}
+	for _, f := range flows {
+		d, addr := destination{protocol: f.Protocol}, Canonical(f.Addr)
+		if f.Name != "" && f.Protocol == TCP {
+			d.name, d.addressOnly = f.Name, f.Unnamed
+		}
+		if d.name == "" || guardOf(addr, Site{}) != nil {
+			d.cidr = addr.String()
+		}
+		if f.Protocol != Other && !slices.Contains(ports[d], f.Port) {
+			ports[d] = append(ports[d], f.Port)
+		}
+	}
+	rules := map[string]spec.EgressRule{}
+	for d, list := range ports {
+		slices.Sort(list)
+		key := fmt.Sprint(d.name == "", d.protocol, d.addressOnly, list)
+		if d.name != "" {
+			key += d.cidr
+		}
+		r := rules[key]
+		if d.name != "" {
+			r.Domains = append(r.Domains, d.name)
+		}
+		if d.cidr != "" && !slices.Contains(r.CIDRs, d.cidr) {
+			r.CIDRs = append(r.CIDRs, d.cidr)
+		}
+		if r.AddressOnly, r.Ports = d.addressOnly, nil; d.protocol != TCP {
+			r.Protocol = d.protocol.String()
+		}
+		for _, port := range list {
+			if d.protocol != ICMP {
+				r.Ports = append(r.Ports, strconv.Itoa(int(port)))
+			}
+		}
+		slices.Sort(r.Domains)
+		slices.Sort(r.CIDRs)
+		rules[key] = r
+	}
+	var sorted []spec.EgressRule
+	for _, key := range slices.Sorted(maps.Keys(rules)) {
+		sorted = append(sorted, rules[key])
+	}
+	return sorted
+}
+
+// HCL writes what Suggest returns as a policy's allow attribute.
+func HCL(rules []spec.EgressRule) string {
+	if len(rules) == 0 {
+		return "allow = []\n"
+	}
+	var out strings.Builder
+	out.WriteString("allow = [\n")
+	for _, r := range rules {
+		var parts []string
+		if len(r.Domains) > 0 {
+			parts = append(parts, `domains = ["`+strings.Join(r.Domains, `", "`)+`"]`)
+		}
+		if len(r.CIDRs) > 0 {
+			parts = append(parts, `cidrs = ["`+strings.Join(r.CIDRs, `", "`)+`"]`)
+		}
+		if r.Protocol != "" {
+			parts = append(parts, `protocol = "`+r.Protocol+`"`)
+		}
+		if len(r.Ports) > 0 {
+			parts = append(parts, "ports = ["+strings.Join(r.Ports, ", ")+"]")
+		}
+		if r.AddressOnly {
+			parts = append(parts, "address_only = true")
+		}
+		out.WriteString("  { " + strings.Join(parts, ", ") + " },\n")
+	}
+	return out.String() + "]\n"
+}
