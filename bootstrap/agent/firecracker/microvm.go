@@ -1,0 +1,100 @@
+//go:build linux
+
+package firecracker
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+	"sync/atomic"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// microVM is a running Firecracker. The jailer becomes it by exec.
+type microVM struct {
+	cmd    *exec.Cmd
+	jail   jail
+	stream io.ReadWriteCloser
+	killed atomic.Bool
+
+	exited chan struct{}
+	// These may be read once exited is closed.
+	console console
+	waitErr error
+}
+
+func newMicroVM(cmd *exec.Cmd) *microVM {
+	vm := &microVM{cmd: cmd, exited: make(chan struct{})}
+	cmd.Stdout, cmd.Stderr = &vm.console, &vm.console
+	return vm
+}
+
+func (vm *microVM) watch() {
+	vm.waitErr = vm.cmd.Wait()
+	close(vm.exited)
+}
+
+func (vm *microVM) Stream() io.ReadWriteCloser { return vm.stream }
+
+func (vm *microVM) Kill() {
+	vm.killed.Store(true)
+	_ = vm.cmd.Process.Kill() // it may have ended already
+}
+
+func (vm *microVM) Wait() error {
+	<-vm.exited
+	switch {
+	case vm.killed.Load():
+		return nil
+	case vm.waitErr != nil:
+		return vm.explain(fmt.Errorf("firecracker ended: %w", vm.waitErr))
+	case bytes.Contains(vm.console, []byte(kernelPanic)):
+		return vm.explain(errors.New("the guest crashed"))
+	default:
+		return nil
+	}
+}
+
+// explain adds what the jailer, Firecracker and the guest printed.
+func (vm *microVM) explain(cause error) error {
+	if summary := vm.console.summary(); summary != "" {
+		return fmt.Errorf("%w; its console says: %s", cause, summary)
+	}
+	return fmt.Errorf("%w; its console is empty", cause)
+}
+
+const (
+	consoleSize  = 16 << 10
+	summaryLines = 6
+	kernelPanic  = "Kernel panic"
+)
+
+// console keeps the end of what is written to it, which the guest controls.
+type console []byte
+
+func (c *console) Write(p []byte) (int, error) {
+	*c = append(*c, p...)
+	if excess := len(*c) - consoleSize; excess > 0 {
+		*c = (*c)[excess:]
+	}
+	return len(p), nil
+}
+
+// summary is the last few lines. A panic counts as the last, since all that
+// follows it is a stack trace.
+func (c *console) summary() string {
+	var lines []string
+	for line := range strings.Lines(string(*c)) {
+		if line = spec.Printable(line); line != "" {
+			lines = append(lines, line)
+		}
+		if strings.Contains(line, kernelPanic) {
+			break
+		}
+	}
+	return spec.Printable(strings.Join(lines[max(len(lines)-summaryLines, 0):], " | "))
+}
