@@ -15,6 +15,8 @@ import (
 	"io"
 	"os"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/erofs"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/ext4"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/source"
@@ -25,6 +27,10 @@ import (
 
 // Format changes whenever the same input would give different bytes.
 const Format = 1
+
+// Builder identifies what decides an image's bytes besides its input: this code, and the
+// init with the given digest.
+func Builder(init spec.Digest) string { return spec.Hash([]any{Format, init}) }
 
 // The limits of a build that sets none. Both count over all layers, deleted files included.
 const (
@@ -38,7 +44,7 @@ const MaxSizeMiB = ext4.MaxSize >> 20
 // Options says what to build.
 type Options struct {
 	// Ext4 is the path of the output. EROFS, if set, is that of a second one with the same
-	// files. Both are overwritten, and removed if the build fails. Neither is synced.
+	// files. Both are overwritten, and removed if the build fails.
 	Ext4, EROFS string
 	// Init becomes /.sandfleet/init.
 	Init  []byte
@@ -107,10 +113,11 @@ func Build(ctx context.Context, img *source.Image, opts Options) (result Result,
 		return result, spec.Fail("write the filesystem", err, "")
 	}
 
-	second := make(chan error, 1)
-	go func() { second <- writeEROFS(opts.EROFS, opts.Ext4, nodes, end) }()
+	var rest errgroup.Group
+	rest.Go(out.Sync)
+	rest.Go(func() error { return writeEROFS(opts.EROFS, opts.Ext4, nodes, end) })
 	result.Digest, result.Size, err = digest(ctx, out)
-	if err = errors.Join(err, <-second); err != nil && opts.EROFS != "" {
+	if err = errors.Join(err, rest.Wait()); err != nil && opts.EROFS != "" {
 		_ = os.Remove(opts.EROFS)
 	}
 	return result, err
@@ -148,7 +155,10 @@ func writeEROFS(path, from string, nodes []*tree.Node, end uint32) (err error) {
 	if _, err := io.CopyN(dst, src, offset(end-ext4.DataStart)); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	return erofs.Write(dst, nodes, end)
+	if err := erofs.Write(dst, nodes, end); err != nil {
+		return err
+	}
+	return dst.Sync()
 }
 
 // digest takes a pass of its own, because the first block is the last to be known.

@@ -17,12 +17,24 @@ import (
 
 const tarBlock = 512
 
+// CheckSize refuses layers that are over the limit even as they are stored, before any is read.
+func CheckSize(layers []spec.Layer, maxMiB int64) error {
+	room := maxMiB << 20
+	for _, layer := range layers {
+		if room -= layer.Size; room < 0 {
+			return refusal("read the layers", tooLarge(maxMiB))
+		}
+	}
+	return nil
+}
+
 func (b *builder) addLayers(ctx context.Context, img *source.Image) error {
+	if err := CheckSize(img.Layers, b.MaxMiB); err != nil {
+		return err
+	}
 	b.progress.Layers = len(img.Layers)
 	for _, layer := range img.Layers {
-		if b.progress.Total += layer.Size; max(layer.Size, b.progress.Total) > b.MaxMiB<<20 {
-			return refusal("read the layers", b.tooLarge())
-		}
+		b.progress.Total += layer.Size
 	}
 	for i := range img.Layers {
 		b.progress.Layer = i + 1
@@ -47,8 +59,8 @@ func refusal(step string, err error) error {
 	return spec.Fail(step, err, remedy)
 }
 
-func (b *builder) tooLarge() error {
-	return fmt.Errorf("%w of %d MiB unpacked", tree.ErrLimit, b.MaxMiB)
+func tooLarge(maxMiB int64) error {
+	return fmt.Errorf("%w of %d MiB unpacked", tree.ErrLimit, maxMiB)
 }
 
 // addLayer runs three stages at once: reading and hashing the stored bytes, decompressing,
@@ -101,7 +113,7 @@ func (b *builder) reporting(r io.Reader, size int64) io.Reader {
 func (b *builder) addTar(ctx context.Context, r io.Reader, vouched bool) error {
 	counted := &meter{Reader: r, count: func(n int) error {
 		if b.unpacked += int64(n); b.unpacked > b.MaxMiB<<20 {
-			return b.tooLarge()
+			return tooLarge(b.MaxMiB)
 		}
 		return ctx.Err()
 	}}
@@ -119,7 +131,7 @@ func (b *builder) addTar(ctx context.Context, r io.Reader, vouched bool) error {
 		}
 		// A sparse file is far larger than its bytes in the layer, so the output is counted too.
 		if h.Size > b.MaxMiB<<20-max(b.unpacked, b.data.stored) {
-			err = b.tooLarge()
+			err = tooLarge(b.MaxMiB)
 		} else {
 			err = b.add(h, entries)
 		}

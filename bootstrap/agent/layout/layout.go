@@ -42,3 +42,6 @@ const Service = "sandfleet.service"
 
 // Shelves lists the directories whose entries are collected once unused.
 func Shelves() []string { return []string{Agents, Runtimes, Images, Blobs} }
+
+// Image is the link to the current filesystem of the image with a name.
+func Image(name string) string { return Rootfs + "/" + name + ".ext4" }
