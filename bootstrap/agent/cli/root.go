@@ -24,6 +24,7 @@ func Main(version string) int {
 	}
 	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
 	root.AddCommand(
+		imageCommand(),
 		internal,
 	)
 	// Errors from before a command's body, such as an unknown flag, are misuse.
