@@ -69,5 +69,8 @@ func removeUnlessPinned(path string) error {
 		return err
 	}
 	defer f.Close()
+	if held(path) {
+		return nil
+	}
 	return os.RemoveAll(path)
 }

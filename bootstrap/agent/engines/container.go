@@ -1,0 +1,121 @@
+//go:build linux
+
+package engines
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const containersDir = layout.Run + "/containers"
+
+var containerID = regexp.MustCompile(`^\w[\w.-]*$`)
+
+// A container is what we remember from an engine's create until its delete. It
+// keeps the settings that it was created with, and so its release of runsc.
+type container struct {
+	settings
+	Launcher string      `json:"launcher"`
+	Engine   spec.Engine `json:"engine"`
+	ID       string      `json:"id"`
+	// Root is runsc's state directory, which the engine chooses.
+	Root string `json:"root"`
+	// Routed says that the namespace which the engine offered had a way out.
+	Routed bool `json:"routed,omitempty"`
+}
+
+func (c container) key() string { return string(c.Engine) + "-" + c.ID }
+
+// attachment is the container's name in the egress log: its engine, and its ID
+// as `docker ps` shortens it.
+func (c container) attachment() string { return fmt.Sprintf("%s-%.12s", c.Engine, c.ID) }
+
+func (c container) path(name string) string { return filepath.Join(containersDir, c.key(), name) }
+
+func (c container) runsc() string { return filepath.Join(c.Bundle, "runsc") }
+
+// command runs runsc on the container for our own purposes.
+func (c container) command(ctx context.Context, args ...string) *exec.Cmd {
+	return exec.CommandContext(ctx, c.runsc(), append([]string{"--root=" + c.Root}, args...)...)
+}
+
+func (c container) save() error {
+	data, err := json.Marshal(c)
+	if err != nil {
+		return err
+	}
+	if err := store.WriteFile(c.path("container.json"), data, 0o600); err != nil {
+		return err
+	}
+	return store.Hold(c.key(), c.Bundle)
+}
+
+func (c container) forget(ctx context.Context) error {
+	if c.Policy != "" {
+		if err := egress.Detach(ctx, c.attachment()); err != nil {
+			return err
+		}
+	}
+	return errors.Join(store.Unhold(c.key()), os.RemoveAll(c.path("")))
+}
+
+func findContainer(engine spec.Engine, id string) (container, bool) {
+	if !containerID.MatchString(id) {
+		return container{}, false
+	}
+	return readContainer(container{Engine: engine, ID: id}.path(""))
+}
+
+func readContainer(dir string) (c container, found bool) {
+	data, err := os.ReadFile(filepath.Join(dir, "container.json"))
+	return c, err == nil && json.Unmarshal(data, &c) == nil
+}
+
+func containers() []container {
+	var all []container
+	dirs, _ := filepath.Glob(filepath.Join(containersDir, "*"))
+	for _, dir := range dirs {
+		if c, found := readContainer(dir); found {
+			all = append(all, c)
+		}
+	}
+	return all
+}
+
+// StopAll kills the containers that engines run on our runtimes, and gives the
+// engines time to clear up after them. It is for a host that leaves its pool:
+// once the agent is gone, an engine could not end them any more.
+func StopAll(ctx context.Context) error {
+	launchers, _ := filepath.Glob(filepath.Join(launchersDir, "*", settingsName))
+	var problems []error
+	for _, path := range launchers {
+		problems = append(problems, store.Remove(path)) // or a restart policy would bring them back
+	}
+	// An engine that is down or has lost track of one is not waited for longer.
+	_ = eventually(ctx, func() error {
+		var waiting error
+		for _, c := range containers() {
+			if c.command(ctx, "state", c.ID).Run() == nil {
+				_ = c.command(ctx, "kill", "--all", c.ID, "KILL").Run()
+				waiting = errors.New("containers remain")
+			}
+		}
+		return waiting
+	})
+	for _, c := range containers() {
+		_ = c.command(ctx, "delete", "--force", c.ID).Run() // fails if runsc has already deleted it
+		problems = append(problems, c.forget(ctx))
+	}
+	return errors.Join(problems...)
+}

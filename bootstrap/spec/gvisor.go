@@ -1,0 +1,67 @@
+package spec
+
+import (
+	"fmt"
+	"regexp"
+	"strings"
+)
+
+// GVisor is one installation of gVisor.
+type GVisor struct {
+	// Release is an archive that holds runsc, or runsc itself.
+	Release Artifacts `json:"release"`
+	// Shim is containerd's shim, where the release comes as loose files.
+	Shim     Artifacts `json:"shim,omitempty"`
+	Platform string    `json:"platform"`
+	// Register has an entry for each engine that should offer the runtime.
+	Register map[Engine]Registration `json:"register,omitempty"`
+}
+
+// The ways in which gVisor intercepts system calls.
+const (
+	PlatformSystrap = "systrap"
+	PlatformKVM     = "kvm"
+)
+
+// GVisorShim is the file name of gVisor's shim for containerd.
+const GVisorShim = "containerd-shim-runsc-v1"
+
+// Engine names a container engine.
+type Engine string
+
+// The engines.
+const (
+	Docker     Engine = "docker"
+	Containerd Engine = "containerd"
+	Podman     Engine = "podman"
+)
+
+// Registration makes gVisor a runtime of an engine.
+type Registration struct {
+	// Name is what the engine's users call the runtime.
+	Name string `json:"name"`
+	// Policy names an egress policy. Without one, containers keep the network
+	// that the engine gives them.
+	Policy string `json:"policy,omitempty"`
+}
+
+var gvisorVersion = regexp.MustCompile(`^\d{8}\.\d+$`)
+
+// ParseGVisorVersion reads a release's version or tag. It refuses the names
+// that upstream moves from one release to the next.
+func ParseGVisorVersion(text string) (string, error) {
+	version := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "release-")
+	if !gvisorVersion.MatchString(version) {
+		return "", fmt.Errorf(`%q is not a fixed gVisor version: write a date and a patch number, such as "20261116.0"`, text)
+	}
+	return version, nil
+}
+
+// CheckRuntimeName accepts a name for gVisor in an engine. Taking one of the
+// engines' own would change what runs all of their other containers.
+func CheckRuntimeName(name string) error {
+	if name == "runc" || name == "crun" || strings.HasPrefix(name, "io.containerd.") {
+		return fmt.Errorf(`%q is one of the engines' own runtimes: choose another name, such as "runsc"`, name)
+	}
+	return CheckName(name)
+}
