@@ -23,6 +23,9 @@ func Main(version string) int {
 		SilenceErrors: true,
 	}
 	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
+	internal.AddCommand(
+		runscCommand(),
+	)
 	root.AddCommand(
 		imageCommand(),
 		internal,
