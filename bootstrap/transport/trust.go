@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -128,21 +128,31 @@ func (t *trust) stranger(key ssh.PublicKey, described string) (string, error) {
 	return "", fail(spec.Untrusted, stepVerify, fmt.Errorf("unknown host key %s", described), remedy)
 }
 
+// checkCertificate stands in for ssh.CertChecker, which refuses what an
+// authority may well issue: a wildcard, or ssh-keygen's default of any host.
 func (t *trust) checkCertificate(cert *ssh.Certificate) error {
-	if cert.CertType != ssh.HostCert {
-		return errors.New("it is a user certificate")
-	}
-	if strings.HasPrefix(cert.Signature.Format, ssh.KeyAlgoRSA) {
+	unsigned := *cert
+	unsigned.Signature = nil
+	signed := unsigned.Marshal()
+	signed = signed[:len(signed)-4] // the length of the empty signature
+
+	switch now := uint64(time.Now().Unix()); { //nolint:gosec // the clock is past 1970
+	case cert.SignatureKey.Verify(signed, cert.Signature) != nil:
+		return errors.New("its signature is wrong")
+	case cert.Signature.Format == ssh.KeyAlgoRSA:
 		return errors.New("it is signed with SHA-1")
+	case cert.CertType != ssh.HostCert:
+		return errors.New("it is a user certificate")
+	case len(cert.CriticalOptions) > 0:
+		return errors.New("it has critical options")
+	case now < cert.ValidAfter:
+		return errors.New("it is not valid yet")
+	case now >= cert.ValidBefore:
+		return errors.New("it has expired")
+	case len(cert.ValidPrincipals) > 0 && !sshconfig.Match(cert.ValidPrincipals, t.name):
+		return fmt.Errorf("its principals are %q", cert.ValidPrincipals)
 	}
-	// OpenSSH allows wildcards in a host's principals; CheckCert does not.
-	principal := t.name
-	for _, pattern := range cert.ValidPrincipals {
-		if sshconfig.Match([]string{pattern}, t.name) {
-			principal = pattern
-		}
-	}
-	return new(ssh.CertChecker).CheckCert(principal, cert)
+	return nil
 }
 
 func isAuthority(entry knownhosts.Entry) bool { return entry.Marker == knownhosts.Authority }
