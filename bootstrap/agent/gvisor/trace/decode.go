@@ -40,6 +40,10 @@ const (
 const (
 	headerSize = 8
 
+	// initPID writes the guest's set-up, and never acts for the workload. IDs
+	// are those of the sandbox's first PID namespace, so no other process has it.
+	initPID = 1
+
 	// maxText bounds a path, and all arguments of a program together.
 	maxText   = 4096
 	maxArgs   = 256
@@ -80,7 +84,7 @@ func decode(data []byte) (packet, bool) {
 			Args: arguments(body),
 		}
 	case typeOpen:
-		if errno(body) == 0 && writes(body.number(openFlags)) {
+		if errno(body) == 0 && writes(body.number(openFlags)) && context.number(contextProcess) != initPID {
 			directory := body.bytes(openDirectory)
 			if len(directory) == 0 {
 				directory = context.bytes(contextCwd)
