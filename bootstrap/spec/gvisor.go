@@ -2,7 +2,6 @@ package spec
 
 import (
 	"fmt"
-	"regexp"
 	"strings"
 )
 
@@ -23,9 +22,6 @@ const (
 	PlatformKVM     = "kvm"
 )
 
-// GVisorShim is the file name of gVisor's shim for containerd.
-const GVisorShim = "containerd-shim-runsc-v1"
-
 // Engine names a container engine.
 type Engine string
 
@@ -43,18 +39,6 @@ type Registration struct {
 	// Policy names an egress policy. Without one, containers keep the network
 	// that the engine gives them.
 	Policy string `json:"policy,omitempty"`
-}
-
-var gvisorVersion = regexp.MustCompile(`^\d{8}\.\d+$`)
-
-// ParseGVisorVersion reads a release's version or tag. It refuses the names
-// that upstream moves from one release to the next.
-func ParseGVisorVersion(text string) (string, error) {
-	version := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(text)), "release-")
-	if !gvisorVersion.MatchString(version) {
-		return "", fmt.Errorf(`%q is not a fixed gVisor version: write a date and a patch number, such as "20261116.0"`, text)
-	}
-	return version, nil
 }
 
 // CheckRuntimeName accepts a name for gVisor in an engine. Taking one of the

@@ -4,6 +4,7 @@ package gvisor
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -13,6 +14,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -70,6 +72,19 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 // Remove implements subject.Subject.
 func (Subject) Remove(ctx context.Context, record spec.Record) error {
 	return engines.Runtime{Name: record.Name}.Register(ctx)
+}
+
+// Resolve implements subject.Resolver: it reads the checksums of a version.
+func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMessage) (any, error) {
+	var release spec.GVisorRelease
+	if err := json.Unmarshal(query, &release); err != nil {
+		return nil, err
+	}
+	client, err := job.Client()
+	if err != nil {
+		return nil, err
+	}
+	return fetch.GVisorChecksums(ctx, client, release)
 }
 
 func offered(record spec.Record, settings spec.GVisor) engines.Runtime {
