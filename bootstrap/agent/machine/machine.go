@@ -105,3 +105,9 @@ type Link struct {
 	Gateways  []netip.Addr
 	Resolver  netip.Addr
 }
+
+// A ForkCounter is a Machine whose init cannot see the process limit being hit.
+type ForkCounter interface {
+	// ForksRefused is how often the limit has been hit so far.
+	ForksRefused() uint64
+}

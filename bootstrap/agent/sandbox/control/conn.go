@@ -18,6 +18,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -26,11 +27,15 @@ const (
 	headerSize = 4
 	maxFiles   = 3
 
+	answerTimeout = 10 * time.Second
+
 	// MaxRequest bounds what the daemon reads from a caller.
 	MaxRequest = 4 << 10
 	// MaxMessage bounds every other message.
 	MaxMessage = 16 << 20
 )
+
+var errTooLarge = errors.New("the request is too large")
 
 // Conn carries length-prefixed JSON messages, each of which may bear open
 // files. It never reads ahead, so it can change hands between two messages.
@@ -76,7 +81,7 @@ func (c Conn) Send(message any, fds ...int) error {
 		return err
 	}
 	if len(body) > MaxMessage {
-		return fmt.Errorf("a message of %d bytes exceeds the limit of %d", len(body), MaxMessage)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", errTooLarge, len(body), MaxMessage)
 	}
 	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 	var rights []byte
@@ -88,6 +93,14 @@ func (c Conn) Send(message any, fds ...int) error {
 		_, err = c.Write(frame[n:])
 	}
 	return err
+}
+
+// Answer sends a caller its last reply and closes the connection. A caller that
+// has left or does not read is not waited for.
+func (c Conn) Answer(reply Reply, fds ...int) {
+	_ = c.SetWriteDeadline(time.Now().Add(answerTimeout))
+	_ = c.Send(reply, fds...)
+	_ = c.Close()
 }
 
 // SendConn writes one message, and gives the peer a copy of other.
@@ -137,7 +150,7 @@ func (c Conn) receiveRest(start []byte, message any, limit uint32) error {
 	}
 	size := binary.BigEndian.Uint32(header[:])
 	if size > limit {
-		return fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, limit)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", errTooLarge, size, limit)
 	}
 	body := make([]byte, size)
 	if _, err := io.ReadFull(c, body); err != nil {

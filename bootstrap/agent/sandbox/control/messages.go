@@ -22,7 +22,6 @@ const (
 	OpKill     Op = "kill"     // Target is a sandbox
 	OpEvidence Op = "evidence" // Target is a sandbox, running or not
 	OpList     Op = "list"
-	OpProfiles Op = "profiles"
 )
 
 // A Request opens a connection to the daemon.
@@ -61,12 +60,12 @@ type Steer struct {
 }
 
 // A Reply goes to a caller. One without a Result bears the three pipes of a
-// task's stdio, and is followed by one with.
+// task's stdio, and is followed by one with. The answer to OpEvidence bears the
+// evidence file.
 type Reply struct {
 	Result    *Result       `json:"result,omitempty"`
 	Kind      wire.FileKind `json:"kind,omitempty"`
 	Sandboxes []Sandbox     `json:"sandboxes,omitempty"`
-	Profiles  []string      `json:"profiles,omitempty"`
 }
 
 // A State is a stage in a sandbox's life.
@@ -117,8 +116,19 @@ type OrderKind string
 const (
 	// OrderServe bears a caller's connection, with its Task unread.
 	OrderServe OrderKind = "serve"
-	// OrderWatch is answered with the Result that ended the sandbox. The
-	// connection closes when the supervisor exits.
+	// OrderWatch is answered with a Status at each change. The connection
+	// closes when the supervisor exits.
 	OrderWatch OrderKind = "watch"
+	// OrderFlush closes the connection once the evidence file is up to date.
+	OrderFlush OrderKind = "flush"
 	OrderStop  OrderKind = "stop"
 )
+
+// A Status is a supervisor's news. Each has one field set.
+type Status struct {
+	Booted bool `json:"booted,omitempty"`
+	// Startup is the time from the claim until the sandbox was usable.
+	Startup time.Duration `json:"startup,omitempty"`
+	// End is why the sandbox ended.
+	End *Result `json:"end,omitempty"`
+}

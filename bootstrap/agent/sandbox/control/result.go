@@ -2,7 +2,12 @@
 
 package control
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
 
 // An Outcome says how a task ended. Unlike an exit code, it cannot be forged
 // or mimicked by the workload's own exit status.
@@ -18,6 +23,7 @@ const (
 	Killed      Outcome = "killed"        // the sandbox was ended from outside
 	NotStarted  Outcome = "not_started"   // the command is missing or cannot be run
 	Refused     Outcome = "refused"       // the host is full or draining
+	Denied      Outcome = "denied"        // the caller may not use this host
 	Failed      Outcome = "error"         // sandfleet could not do what was asked
 )
 
@@ -25,6 +31,7 @@ const (
 // timeout(1) and the shell.
 const (
 	ExitRefused       = 75
+	ExitDenied        = 77
 	ExitTimeout       = 124
 	ExitFailed        = 125
 	ExitNotExecutable = 126
@@ -60,8 +67,13 @@ type Result struct {
 	Seconds float64 `json:"seconds,omitempty"`
 }
 
-// Error makes a Result usable as the cause of a cancelled context.
-func (r *Result) Error() string { return r.Message }
+// Error makes a Result usable as an error, and as the cause of a context's end.
+func (r *Result) Error() string {
+	if r.Message == "" {
+		return fmt.Sprintf("exit code %d", r.ExitCode)
+	}
+	return r.Message
+}
 
 // Done is the result of a task that succeeded.
 func Done() *Result { return &Result{Format: Format, Outcome: Exited} }
@@ -73,6 +85,7 @@ var exitCodes = map[Outcome]int{
 	Killed:      ExitKilled,
 	NotStarted:  ExitNotExecutable,
 	Refused:     ExitRefused,
+	Denied:      ExitDenied,
 	Failed:      ExitFailed,
 }
 
@@ -86,4 +99,32 @@ func Endf(outcome Outcome, format string, args ...any) *Result {
 		r.LimitsHit = []string{LimitMemory}
 	}
 	return r
+}
+
+// ResultOf returns a copy of the Result in err, or else describes err as one.
+func ResultOf(err error) *Result {
+	switch r, ok := errors.AsType[*Result](err); {
+	case err == nil:
+		return Done()
+	case ok:
+		clone := *r
+		return &clone
+	case spec.CodeOf(err) == spec.Denied:
+		return Endf(Denied, "%v", err)
+	default:
+		return Endf(Failed, "%v", err)
+	}
+}
+
+// Err is nil for a task that succeeded, and otherwise r.
+func (r *Result) Err() error {
+	if r.ExitCode == 0 {
+		return nil
+	}
+	return r
+}
+
+// Expiry is the end of a sandbox at its deadline.
+func Expiry(limits spec.Limits) *Result {
+	return Endf(Expired, "the sandbox reached its max_lifetime of %s", limits.MaxLifetime)
 }

@@ -1,0 +1,57 @@
+//go:build linux
+
+package ledger
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// A Recipe is everything needed to start a sandbox.
+type Recipe struct {
+	Name    string       `json:"name"`
+	Profile spec.Profile `json:"profile"`
+	Parts
+}
+
+// Parts are the runtime and the image that a profile was proved with. They are
+// the notes of its record, so a profile keeps running on them until it has
+// been proved with their successors.
+type Parts struct {
+	Runtime spec.Record `json:"runtime"`
+	// ImageDir is empty for a sandbox that holds only the init.
+	ImageDir string `json:"image_dir,omitempty"`
+	// Proved tells one apply of a profile from the next, which may have
+	// repaired the bytes that warm sandboxes were started from.
+	Proved time.Time `json:"proved"`
+}
+
+// Bundles lists what must not be collected while the parts are in use.
+func (p Parts) Bundles() []string {
+	bundles := append([]string(nil), p.Runtime.Uses...)
+	if p.ImageDir != "" {
+		bundles = append(bundles, p.ImageDir)
+	}
+	return bundles
+}
+
+// RecipeOf reads the record of a profile.
+func RecipeOf(record spec.Record) (Recipe, error) {
+	profile, err := spec.Decode[spec.Profile](record)
+	if err != nil {
+		return Recipe{}, err
+	}
+	recipe := Recipe{Name: record.Name, Profile: profile}
+	if err := json.Unmarshal(record.Notes, &recipe.Parts); err != nil {
+		return Recipe{}, fmt.Errorf("read the parts of %s: %w", record.Label(), err)
+	}
+	return recipe, nil
+}
+
+// Same says whether two recipes come from one apply of one profile.
+func (r Recipe) Same(other Recipe) bool {
+	return r.Name == other.Name && r.Proved.Equal(other.Proved)
+}

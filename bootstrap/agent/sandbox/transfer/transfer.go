@@ -1,0 +1,176 @@
+// Package transfer gives copies into and out of a sandbox the meaning that they
+// have for cp -R. It runs as the caller, so root never opens a caller's path.
+package transfer
+
+import (
+	"archive/tar"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/archive"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Sandbox is the far side of a copy, with the methods of a wire.Client.
+type Sandbox interface {
+	Stat(ctx context.Context, path string) (wire.FileKind, error)
+	CopyIn(ctx context.Context, dir string, archive io.Reader) error
+	CopyOut(ctx context.Context, path string, archive io.Writer) error
+}
+
+// In copies a local file or directory into the sandbox.
+func In(ctx context.Context, sandbox Sandbox, source, destination string) error {
+	info, err := os.Stat(source)
+	if err != nil {
+		return err
+	}
+	kind, err := sandbox.Stat(ctx, destination)
+	if err != nil {
+		return err
+	}
+	if info.IsDir() && kind == wire.File {
+		return fmt.Errorf("%s is a directory, and %s in the sandbox is not", source, destination)
+	}
+	if kind == wire.Directory || !info.IsDir() && strings.HasSuffix(destination, "/") {
+		destination = path.Join(destination, topName(source))
+	}
+	if info.IsDir() {
+		return pipe(
+			func(w io.Writer) error { return archive.Pack(w, source+"/.") },
+			func(r io.Reader) error { return sandbox.CopyIn(ctx, destination, r) })
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is neither a file nor a directory", source)
+	}
+	return pipe(
+		func(w io.Writer) error { return packFile(w, source, path.Base(destination), info) },
+		func(r io.Reader) error { return sandbox.CopyIn(ctx, path.Dir(destination), r) })
+}
+
+func packFile(w io.Writer, source, name string, info fs.FileInfo) error {
+	file, err := os.Open(source)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	out := tar.NewWriter(w)
+	header := &tar.Header{Name: name, Size: info.Size(), Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatPAX}
+	if err := out.WriteHeader(header); err != nil {
+		return err
+	}
+	if _, err := io.CopyN(out, file, header.Size); err != nil {
+		return fmt.Errorf("read %s: %w", source, err)
+	}
+	return out.Close()
+}
+
+// Out copies a file or directory out of the sandbox. Whatever the sandbox
+// sends, only the one file or directory that was asked for is written: its
+// name comes from the arguments, never from the archive.
+func Out(ctx context.Context, sandbox Sandbox, source, destination string) error {
+	kind, err := sandbox.Stat(ctx, source)
+	if err != nil {
+		return err
+	}
+	if kind == wire.Missing {
+		return fmt.Errorf("the sandbox has no %s", source)
+	}
+	if info, err := os.Stat(destination); err == nil && info.IsDir() {
+		destination = filepath.Join(destination, topName(source))
+		// An earlier copy may have left a link under that name.
+		if info, err := os.Lstat(destination); err == nil && info.Mode().Type() == fs.ModeSymlink && topName(source) != "." {
+			return fmt.Errorf("%s is a symbolic link, which a copy out does not follow", destination)
+		}
+	} else if kind != wire.Directory && strings.HasSuffix(destination, "/") {
+		return fmt.Errorf("%s is not a directory", destination)
+	}
+	if kind != wire.Directory {
+		return pipe(
+			func(w io.Writer) error { return sandbox.CopyOut(ctx, source, w) },
+			func(r io.Reader) error { return unpackFile(r, source, destination) })
+	}
+	if err := os.Mkdir(destination, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return pipe(
+		func(w io.Writer) error { return sandbox.CopyOut(ctx, source+"/.", w) },
+		func(r io.Reader) error {
+			if err := archive.Unpack(r, destination); err != nil {
+				return errors.New(spec.Printable(err.Error())) // it quotes the sandbox's names
+			}
+			return nil
+		})
+}
+
+// unpackFile writes beside the destination and renames, so that it neither
+// follows a link nor leaves half a file.
+func unpackFile(r io.Reader, source, destination string) error {
+	in := tar.NewReader(r)
+	header, err := in.Next()
+	if err != nil && !errors.Is(err, io.EOF) {
+		return fmt.Errorf("read the archive: %w", err)
+	}
+	if err != nil || header.Typeflag != tar.TypeReg {
+		return fmt.Errorf("%s in the sandbox is a link or a special file: copy what it points to, or its directory", source)
+	}
+	if info, err := os.Lstat(destination); err == nil && info.Mode().Type()&^fs.ModeSymlink != 0 || strings.HasPrefix(destination, "/dev/std") {
+		return fmt.Errorf("%s is not a regular file: to print a file, use `sandfleet exec` with cat", destination)
+	}
+	file, err := os.CreateTemp(filepath.Dir(destination), ".sandfleet-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = io.Copy(file, in)
+	if err := errors.Join(err, file.Chmod(header.FileInfo().Mode().Perm()), file.Close()); err != nil {
+		return fmt.Errorf("write %s: %w", destination, err)
+	}
+	if err := os.Chtimes(file.Name(), header.ModTime, header.ModTime); err != nil {
+		return err
+	}
+	return os.Rename(file.Name(), destination)
+}
+
+// topName is what a copy of source is called inside a directory.
+func topName(source string) string {
+	if name := path.Base(source); name != ".." && name != "/" {
+		return name
+	}
+	return "."
+}
+
+// pipe connects a writer to a reader, and reports the failure of whichever
+// caused the other's.
+func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+	r, w := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := write(w)
+		written <- err
+		_ = w.CloseWithError(err)
+	}()
+	readErr := read(r)
+	if readErr == nil {
+		_, _ = io.CopyN(io.Discard, r, maxPadding)
+	}
+	select {
+	case writeErr := <-written:
+		if writeErr != nil {
+			return writeErr
+		}
+	default:
+		_ = r.Close()
+	}
+	return readErr
+}
+
+// maxPadding is more than any tar writer puts after the end of an archive.
+const maxPadding = 1 << 20
