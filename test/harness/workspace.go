@@ -18,6 +18,7 @@ import (
 // A Workspace is a folder in which a user runs Terraform. Nothing of this
 // process's environment reaches it but PATH, the lab's CA and TF_LOG*.
 type Workspace struct {
+	Tool string // terraform or tofu
 	Dir  string
 	Home string   // starts empty
 	Env  []string // as NAME=value; wins over the defaults
@@ -40,7 +41,7 @@ func NewEmpty(t lab.T) *Workspace {
 	top, err := os.MkdirTemp("", "tf")
 	must(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(top) })
-	w := &Workspace{Dir: filepath.Join(top, "work"), Home: filepath.Join(top, "home")}
+	w := &Workspace{Tool: Tool(t), Dir: filepath.Join(top, "work"), Home: filepath.Join(top, "home")}
 	must(t, os.Mkdir(w.Dir, 0o755))
 	must(t, os.Mkdir(w.Home, 0o700))
 	return w
@@ -68,7 +69,7 @@ func (w *Workspace) WriteFile(t lab.T, name, content string) string {
 // Command prepares the tool with exactly these arguments.
 func (w *Workspace) Command(t lab.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(Tool(t), args...)
+	cmd := exec.Command(w.Tool, args...)
 	cmd.Dir, cmd.Env = w.Dir, w.Environment(t)
 	return cmd
 }

@@ -101,7 +101,7 @@ func (h *Host) personalize() error {
 		writeFile(filepath.Join(h.root(), "etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 "+h.Name+"\n", 0o644),
 		writeFile(filepath.Join(h.dir, "known_hosts"), h.KnownHosts(), 0o644),
 		authorize(filepath.Join(h.root(), "root"), 0),
-		addUser(h.root(), Login, nil),
+		addUser(h.root(), Login, h.groups),
 	)
 }
 

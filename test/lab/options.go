@@ -16,6 +16,7 @@ type settings struct {
 	memoryMiB int
 	cpus      float64
 	diskMiB   int
+	groups    []string
 	edits     []func(root string) error
 }
 
@@ -48,6 +49,11 @@ func File(path, content string, mode fs.FileMode) Option {
 // not exist yet are created.
 func User(name string, groups ...string) Option {
 	return BeforeBoot(func(root string) error { return addUser(root, name, groups) })
+}
+
+// Groups puts [Login] in groups, which are created if need be.
+func Groups(groups ...string) Option {
+	return option(func(s *settings) { s.groups = append(s.groups, groups...) })
 }
 
 // Enable starts a unit, such as docker.service, at every boot.

@@ -1,0 +1,114 @@
+// Package architecture_test holds the rules of the code's layout.
+package architecture_test
+
+import (
+	"go/parser"
+	"go/token"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/sandfleet/terraform-provider-sandfleet/"
+
+// layers says which parts of the module each part may import, besides itself.
+// Data flows one way: resources, fleet, transport, and over SSH to the agent.
+var layers = map[string][]string{
+	".":                   {"provider"},
+	"provider":            {"resources", "bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/spec"},
+	"resources":           {"bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/spec"},
+	"bootstrap/fleet":     {"bootstrap/transport", "bootstrap/fetch", "bootstrap/spec"},
+	"bootstrap/transport": {"bootstrap/spec"},
+	"bootstrap/image":     {"bootstrap/fetch", "bootstrap/spec"},
+	"bootstrap/fetch":     {"bootstrap/spec"},
+	"bootstrap/payload":   {"bootstrap/spec"},
+	"bootstrap/spec":      {"bootstrap/policy"},
+	"bootstrap/policy":    {},
+	"bootstrap/agent":     {"bootstrap/guest", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/spec", "bootstrap/payload/initbin"},
+	"bootstrap/guest":     {},
+	"bootstrap/cmd":       {"bootstrap/agent", "bootstrap/guest"},
+}
+
+// confined says which parts may import a library.
+var confined = map[string][]string{
+	"github.com/hashicorp/terraform-":                   {".", "provider", "resources"},
+	"golang.org/x/crypto/ssh":                           {"bootstrap/transport"},
+	"github.com/google/nftables":                        {"bootstrap/agent"},
+	"github.com/vishvananda/netlink":                    {"bootstrap/agent", "bootstrap/guest"},
+	"github.com/firecracker-microvm/firecracker-go-sdk": {"bootstrap/agent"},
+}
+
+func TestImports(t *testing.T) {
+	for file, imports := range productImports(t) {
+		layer := layerOf(path.Dir(file))
+		if layer == "" {
+			t.Errorf("%s belongs to no layer", file)
+			continue
+		}
+		for _, imported := range imports {
+			if inner, ours := strings.CutPrefix(imported, module); ours {
+				if !within(inner, layer) && !slices.ContainsFunc(layers[layer], func(allowed string) bool { return within(inner, allowed) }) {
+					t.Errorf("%s imports %s; %s may import only %v", file, inner, layer, layers[layer])
+				}
+			}
+			for library, users := range confined {
+				if strings.HasPrefix(imported, library) && !slices.Contains(users, layer) {
+					t.Errorf("%s imports %s, which is for %v only", file, imported, users)
+				}
+			}
+			// The init is in every image, and starts with every sandbox.
+			if layer == "bootstrap/guest" && imported == "net/http" {
+				t.Errorf("%s imports net/http, which is too heavy for the guest's init", file)
+			}
+		}
+	}
+}
+
+func within(pkg, tree string) bool { return pkg == tree || strings.HasPrefix(pkg, tree+"/") }
+
+func layerOf(pkg string) string {
+	for layer := range layers {
+		if within(pkg, layer) {
+			return layer
+		}
+	}
+	return ""
+}
+
+// productImports reads every Go file that is not a test, for all platforms.
+func productImports(t *testing.T) map[string][]string {
+	t.Helper()
+	root, imports := os.DirFS("../.."), map[string][]string{}
+	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && slices.Contains([]string{".git", "test", "testdata", "examples", "bin", "dist"}, entry.Name()):
+			return fs.SkipDir
+		case !strings.HasSuffix(name, ".go") || strings.HasSuffix(name, "_test.go"):
+			return nil
+		}
+		source, err := fs.ReadFile(root, name)
+		if err != nil {
+			return err
+		}
+		file, err := parser.ParseFile(token.NewFileSet(), name, source, parser.ImportsOnly)
+		if err != nil {
+			return err
+		}
+		imports[name] = nil
+		for _, spec := range file.Imports {
+			imported, _ := strconv.Unquote(spec.Path.Value)
+			imports[name] = append(imports[name], imported)
+		}
+		return nil
+	})
+	if err != nil || len(imports) == 0 {
+		t.Fatalf("found %d files: %v", len(imports), err)
+	}
+	return imports
+}
