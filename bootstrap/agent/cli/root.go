@@ -25,8 +25,10 @@ func Main(version string) int {
 	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
 	internal.AddCommand(
 		runscCommand(),
+		superviseCommand(), cleanCommand(),
 	)
 	root.AddCommand(
+		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
 		imageCommand(),
 		internal,
 	)

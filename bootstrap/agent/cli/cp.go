@@ -1,0 +1,99 @@
+//go:build linux
+
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/transfer"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+func cpCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "cp SOURCE DESTINATION",
+		Short: "Copy files into or out of a sandbox",
+		Long: `Copy a file or a directory, as cp -R would. One side is SANDBOX:PATH. The other
+is a local path, or - for a tar archive on standard input or output.
+
+If the destination is a directory, the copy goes inside it. A source that ends
+in /. stands for the directory's contents. Nothing that is copied out can write
+outside its destination.`,
+		Example: `  sandfleet cp repo task:/src
+  sandfleet cp task:/src/report.xml .
+  git archive HEAD | ssh host sandfleet cp - task:/src`,
+		Args:              cobra.ExactArgs(2),
+		ValidArgsFunction: completeCopy,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return exitFor(copyFiles(cmd.Context(), args[0], args[1]))
+		},
+	}
+}
+
+func copyFiles(ctx context.Context, source, destination string) error {
+	from, fromPath := splitPlace(source)
+	to, toPath := splitPlace(destination)
+	switch {
+	case (from == "") == (to == "") || fromPath == "" || toPath == "":
+		return misuse(errors.New("one side must be SANDBOX:PATH and the other a local path or -: write ./ before a local path with a colon"))
+	case source == "-":
+		return to.CopyIn(ctx, toPath, os.Stdin)
+	case to != "":
+		return transfer.In(ctx, to, fromPath, toPath)
+	case destination != "-":
+		return transfer.Out(ctx, from, fromPath, toPath)
+	case term.IsTerminal(unix.Stdout):
+		return misuse(errors.New("standard output is a terminal: redirect the archive, or name a local path"))
+	default:
+		return from.CopyOut(ctx, fromPath, os.Stdout)
+	}
+}
+
+// splitPlace reads SANDBOX:PATH as scp would, where no path is the working directory.
+func splitPlace(text string) (namedSandbox, string) {
+	name, path, found := strings.Cut(text, ":")
+	switch {
+	case !found || spec.CheckName(name) != nil:
+		return "", text
+	case path == "":
+		return namedSandbox(name), "."
+	}
+	return namedSandbox(name), path
+}
+
+// namedSandbox is a transfer.Sandbox that is reached through the daemon.
+type namedSandbox string
+
+func (s namedSandbox) request() control.Request {
+	return control.Request{Op: control.OpUse, Target: string(s)}
+}
+
+func (s namedSandbox) Stat(ctx context.Context, path string) (wire.FileKind, error) {
+	reply, err := perform(ctx, s.request(), control.Task{Stat: path}, nil, nil)
+	return reply.Kind, err
+}
+
+func (s namedSandbox) CopyIn(ctx context.Context, dir string, archive io.Reader) error {
+	if _, err := perform(ctx, s.request(), control.Task{CopyIn: dir}, archive, nil); err != nil {
+		return fmt.Errorf("copy to %s:%s: %w", s, dir, err)
+	}
+	return nil
+}
+
+func (s namedSandbox) CopyOut(ctx context.Context, path string, archive io.Writer) error {
+	if _, err := perform(ctx, s.request(), control.Task{CopyOut: path}, nil, archive); err != nil {
+		return fmt.Errorf("copy from %s:%s: %w", s, path, err)
+	}
+	return nil
+}
