@@ -66,6 +66,10 @@ func TestHost(t *testing.T) {
 		if got := web.Requests("/page"); len(got) != 3 || got[1].From.String() != host.Address || got[2].From.String() != host.Address6 {
 			t.Errorf("the server logged %v", got)
 		}
+		web.HTTPS(t, 443, nil)
+		if got := host.Run(t, "wget -qO- https://"+web.Name); got != "hello from "+web.Name {
+			t.Errorf("HTTPS answered %q", got)
+		}
 		if len(lab.DNS(t).Queries(web.Name)) == 0 {
 			t.Error("the DNS server logged no query")
 		}

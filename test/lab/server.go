@@ -93,7 +93,15 @@ func (s *Server) HTTP(t T, port int, handler http.Handler) {
 // HTTPS is HTTP with a certificate for the server's names and addresses.
 func (s *Server) HTTPS(t T, port int, handler http.Handler) {
 	t.Helper()
-	s.serveHTTP(t, port, handler, &tls.Config{Certificates: []tls.Certificate{s.CA.Issue(t, slices.Concat(s.names, s.addresses)...)}})
+	certificates := []tls.Certificate{s.CA.Issue(t, slices.Concat(s.names, s.addresses)...)}
+	s.serveHTTP(t, port, handler, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		config := &tls.Config{Certificates: certificates}
+		if len(hello.SignatureSchemes) == 0 {
+			// This is busybox's wget. Go signs nothing for it, so the key exchange must need no signature.
+			config.CipherSuites = []uint16{tls.TLS_RSA_WITH_AES_128_GCM_SHA256}
+		}
+		return config, nil
+	}})
 }
 
 func (s *Server) serveHTTP(t T, port int, handler http.Handler, config *tls.Config) {
