@@ -1,0 +1,56 @@
+//go:build linux
+
+package guest
+
+import (
+	"encoding/json"
+	"fmt"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+func TestLookUp(t *testing.T) {
+	known := accounts{
+		users:  parseTable("root:x:0:0::/root:/bin/sh\nbroken\napp:x:100:101::/srv:/bin/sh\r\nodd:x:none:0::/:/bin/sh", 6),
+		groups: parseTable("app:x:101:\nvideo:x:27:apple,app\nstaff:x:50:apple\n", 4),
+	}
+	for name, want := range map[string]string{
+		"":           "{0 0 [] /root}",
+		"app":        "{100 101 [27] /srv}",
+		"100":        "{100 101 [27] /srv}",
+		"app:staff":  "{100 50 [] /srv}",
+		"4000":       "{4000 4000 [] }",
+		"4000:7":     "{4000 7 [] }",
+		"nobody":     `no user "nobody"`,
+		"odd":        `no user "odd"`,
+		"4294967295": `no user "4294967295"`,
+		"app:wheel":  `no group "wheel"`,
+	} {
+		if got := fmt.Sprint(known.lookUp(name)); !strings.Contains(got, want) {
+			t.Errorf("%q gives %s, want %s", name, got, want)
+		}
+	}
+}
+
+func TestMergeEnv(t *testing.T) {
+	got := mergeEnv([]string{"A=1", "AB=2"}, nil, []string{"C=x=y", "A="})
+	if want := []string{"A=", "AB=2", "C=x=y"}; !slices.Equal(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestImageConfigReadsWhatTheBuilderWrites(t *testing.T) {
+	written, err := json.Marshal(spec.ImageConfig{Entrypoint: []string{"e"}, Cmd: []string{"c"}, Env: []string{"A=1"}, User: "u", WorkingDir: "/w"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var got imageConfig
+	want := imageConfig{Entrypoint: []string{"e"}, Cmd: []string{"c"}, Env: []string{"A=1"}, User: "u", WorkingDir: "/w"}
+	if err := json.Unmarshal(written, &got); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
