@@ -101,7 +101,7 @@ func describe(t *testing.T, dir string) (lines []string) {
 		info, err := entry.Info()
 		must(t, err)
 		detail, _ := os.Readlink(filepath.Join(dir, name))
-		if detail == "" {
+		if info.Mode().IsRegular() {
 			content, _ := os.ReadFile(filepath.Join(dir, name))
 			detail = fmt.Sprint(info.ModTime().UnixNano(), content)
 		}
