@@ -7,13 +7,13 @@ import (
 	"strings"
 )
 
-// Image is a root filesystem. A host takes it from the first of Manifests, Archives and
-// Registry that has something for its architecture.
+// Image is a root filesystem. A host takes it from Registry, or else from whichever of
+// Manifests and Archives has its architecture.
 type Image struct {
 	// Manifests are by architecture. The provider uploads their layers.
 	Manifests map[string]Manifest `json:"manifests,omitempty"`
 	Archives  Artifacts           `json:"archives,omitempty"`
-	// Registry names the image by digest.
+	// Registry names the image by digest. A host pulls only what has not been uploaded.
 	Registry *ImageReference `json:"registry,omitempty"`
 
 	Files      []ImageFile `json:"files,omitempty"`
@@ -76,8 +76,10 @@ type Layer struct {
 
 // ImageFile is a file to add to an image, on top of its layers.
 type ImageFile struct {
-	Path    string `json:"path"`
-	Content []byte `json:"content,omitempty"`
+	Path string `json:"path"`
+	// The content travels to hosts as the blob with this digest, which keeps records small.
+	Digest  Digest `json:"digest"`
+	Content []byte `json:"-"`
 	Mode    uint32 `json:"mode"`
 	UID     uint32 `json:"uid,omitempty"`
 	GID     uint32 `json:"gid,omitempty"`

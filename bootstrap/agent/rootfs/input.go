@@ -140,6 +140,20 @@ func (in *input) fetchLayers(ctx context.Context, layers []spec.Layer) error {
 	return group.Wait()
 }
 
+// readFiles fills in each file's content.
+func (in *input) readFiles(ctx context.Context, files []spec.ImageFile) error {
+	for i := range files {
+		path, err := in.job.Blob(ctx, spec.Artifact{Digest: files[i].Digest})
+		if err == nil {
+			files[i].Content, err = os.ReadFile(path)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func registryClient(job *subject.Job, ref spec.ImageReference) (*registry.Client, error) {
 	var auth spec.RegistryAuth
 	if len(job.Secrets) > 0 && json.Unmarshal(job.Secrets, &auth) != nil {

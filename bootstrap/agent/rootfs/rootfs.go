@@ -83,9 +83,15 @@ func provide(ctx context.Context, job *subject.Job, want spec.Image) (spec.Resul
 	}
 	defer img.Close()
 
+	for _, file := range want.Files {
+		in.blobs = append(in.blobs, store.BlobPath(file.Digest))
+	}
 	dir := filepath.Join(layout.Images, spec.Hash([]any{want.Builder, img.Manifest, want.Files, want.SizeMiB}))
 	err = store.Build(dir, func(staging string) (store.Known, error) {
 		if err := in.fetchLayers(ctx, img.Layers); err != nil {
+			return nil, err
+		}
+		if err := in.readFiles(ctx, want.Files); err != nil {
 			return nil, err
 		}
 		job.Progress("building the filesystems from %d layers", len(img.Layers))
@@ -109,10 +115,6 @@ func provide(ctx context.Context, job *subject.Job, want spec.Image) (spec.Resul
 }
 
 func build(ctx context.Context, dir string, img *source.Image, want spec.Image) (store.Known, error) {
-	// An image may be private. A microVM's user gets the file through a bind mount instead.
-	if err := os.Chmod(dir, 0o700); err != nil {
-		return nil, err
-	}
 	guestInit, err := initbin.For(runtime.GOARCH)
 	if err != nil {
 		return nil, err
@@ -129,8 +131,5 @@ func build(ctx context.Context, dir string, img *source.Image, want spec.Image) 
 	if err != nil {
 		return nil, err
 	}
-	return store.Known{spec.ImageExt4: built.Digest}, errors.Join(
-		os.Chmod(opts.Ext4, 0o444), os.Chmod(opts.EROFS, 0o444),
-		os.WriteFile(filepath.Join(dir, spec.ImageConfigFile), config, 0o444),
-	)
+	return store.Known{spec.ImageExt4: built.Digest}, os.WriteFile(filepath.Join(dir, spec.ImageConfigFile), config, 0o644)
 }

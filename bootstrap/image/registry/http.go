@@ -28,9 +28,8 @@ type wire struct {
 }
 
 func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
-	req = req.Clone(req.Context())
-	if req.URL.Host == w.host {
-		req.URL.Scheme = w.scheme
+	if req.URL.Host == w.host && req.URL.Path == "/v2/" && req.URL.Scheme != w.scheme {
+		return nil, fmt.Errorf("%s was not tried", req.URL.Scheme) // the library pings with both
 	}
 	if req.URL.Scheme != "https" && w.scheme == "https" {
 		return nil, spec.Fail("", fmt.Errorf("the registry sent us to %s over plain HTTP", req.URL.Host), "Have it use HTTPS.")

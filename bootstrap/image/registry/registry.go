@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/google/go-containerregistry/pkg/authn"
+	"github.com/google/go-containerregistry/pkg/name"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
@@ -55,6 +56,9 @@ func (c *Client) connect(ctx context.Context) (http.RoundTripper, error) {
 		})
 	}
 	repository := c.ref.parsed.Context()
+	if c.wire.scheme == "http" {
+		repository.Registry, _ = name.NewRegistry(c.ref.Host(), name.Insecure) // the host has been parsed before
+	}
 	authenticated, err := transport.NewWithContext(ctx, repository.Registry, auth, c.wire, []string{repository.Scope(transport.PullScope)})
 	if failure, ok := errors.AsType[*spec.Failure](err); ok {
 		err = failure // without the library's account of each scheme that it tried

@@ -41,8 +41,7 @@ func (p platform) demands() int {
 }
 
 func noPlatform(arch string, offered []string) error {
-	slices.Sort(offered)
-	return spec.Fail("", fmt.Errorf("%w/%s, only for %s", ErrNoPlatform, arch, strings.Join(slices.Compact(offered), ", ")),
+	return spec.Fail("", fmt.Errorf("%w/%s, only for %s", ErrNoPlatform, arch, strings.Join(slices.Compact(slices.Sorted(slices.Values(offered))), ", ")),
 		"Use an image that is built for this architecture.")
 }
 
