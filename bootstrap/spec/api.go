@@ -21,6 +21,9 @@ const (
 // Report is everything that a plan needs to know about a host.
 type Report struct {
 	Format int `json:"format"`
+	// Agent is the digest of the program that answers, if that is the installed
+	// agent and it is intact.
+	Agent Digest `json:"agent,omitempty"`
 	// Boot tells two addresses of one running machine from two machines.
 	Boot    string   `json:"boot"`
 	Facts   Facts    `json:"facts"`
@@ -45,6 +48,12 @@ func (r *Report) Find(kind Kind, name string) (Object, bool) {
 		}
 	}
 	return Object{}, false
+}
+
+// InPool says that the host belongs to the pool with a uid.
+func (r *Report) InPool(uid string) bool {
+	pool, found := r.Find(KindPool, "")
+	return found && pool.Token == uid
 }
 
 // Change asks a host to apply a spec.

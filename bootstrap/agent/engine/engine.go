@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/capacity"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/pool"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -48,7 +49,7 @@ func (e *Engine) Report(ctx context.Context) (spec.Report, error) {
 	if err != nil {
 		return spec.Report{}, err
 	}
-	report := spec.Report{Format: spec.Format, Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
+	report := spec.Report{Format: spec.Format, Agent: pool.Running(), Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
 	intent, interrupted := store.Intent()
 	verified := map[string][]string{}
 	for i, record := range records {

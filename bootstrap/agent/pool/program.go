@@ -32,6 +32,24 @@ func installSelf() (spec.Digest, error) {
 	})
 }
 
+// Running returns the digest of this program if it is the installed agent and
+// intact, and otherwise "".
+func Running() spec.Digest {
+	record, _ := store.Record(spec.KindPool, "")
+	agent := spec.Digest(record.Outputs[spec.OutputAgent])
+	if !runs("self", agent) || len(store.Verify(bundle(agent))) > 0 {
+		return ""
+	}
+	return agent
+}
+
+// runs says whether a process, as /proc names it, runs an installed agent.
+func runs(process string, agent spec.Digest) bool {
+	running, err := os.Stat("/proc/" + process + "/exe")
+	installed, installedErr := os.Stat(program(agent))
+	return err == nil && installedErr == nil && os.SameFile(running, installed)
+}
+
 // DiscardDelivery deletes the file that this program was delivered as, if it
 // was, and the directories made for it if nothing else came of the session.
 func DiscardDelivery() {

@@ -5,9 +5,8 @@ package pool
 import (
 	"context"
 	"errors"
-	"fmt"
 	"net"
-	"os"
+	"strconv"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
@@ -47,9 +46,7 @@ func checkService(ctx context.Context, agent spec.Digest) error {
 	if err != nil {
 		return err
 	}
-	running, err := os.Stat(fmt.Sprintf("/proc/%d/exe", peer.PID))
-	installed, installedErr := os.Stat(program(agent))
-	if err != nil || installedErr != nil || !os.SameFile(running, installed) {
+	if !runs(strconv.Itoa(int(peer.PID)), agent) {
 		return errors.New(layout.Service + " does not run the installed agent")
 	}
 	return nil

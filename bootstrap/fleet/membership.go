@@ -1,0 +1,118 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Membership is what a pool wants of its hosts.
+type Membership struct {
+	Pool
+	Specs map[string]spec.Pool
+	// Adopt takes hosts over from the pool of the same name, after an import.
+	Adopt bool
+}
+
+func (f *Fleet) member(m Membership, host string) Want {
+	return Want{
+		Ref:   spec.Ref{Kind: spec.KindPool, Name: m.Name, Hash: spec.Hash(m.Specs[host])},
+		Token: m.UID,
+		Check: func(report *spec.Report, object spec.Object) error {
+			if spec.Digest(object.Outputs[spec.OutputAgent]) != f.agents.Digest(report.Facts.Architecture) {
+				return spec.Fail("", errors.New("the host has another agent than this provider's"), "").With(spec.Waiting)
+			}
+			return nil
+		},
+	}
+}
+
+// SurveyMembers is Survey for the pool itself.
+func (f *Fleet) SurveyMembers(ctx context.Context, m Membership, last map[string]Status) (map[string]Status, Failures) {
+	return f.Survey(ctx, m.Pool, last, func(host string) Want {
+		want := f.member(m, host)
+		check := want.Check
+		want.Check = func(report *spec.Report, object spec.Object) error {
+			if object.Outputs[spec.OutputFinished] == "" {
+				return spec.Fail("", errors.New("the host's joining was cut short"), "").With(spec.Waiting)
+			}
+			return check(report, object)
+		}
+		return want
+	})
+}
+
+// Join rolls the pool, and with it the agent, out to the named hosts.
+func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome {
+	return f.roll(ctx, m.Pool, names, task{
+		needed: func(ctx context.Context, h *Host) (bool, error) {
+			report, err := h.Report(ctx)
+			if spec.CodeOf(err) == spec.NoAgent {
+				return true, nil
+			} else if err != nil {
+				return false, err
+			}
+			held, _ := report.Find(spec.KindPool, "")
+			reason, _ := f.member(m, h.Name).gap(report)
+			return reason != "", spec.MayJoin(held, m.Name, m.UID, m.Adopt)
+		},
+		apply: func(ctx context.Context, h *Host) error { return f.join(ctx, m, h) },
+	})
+}
+
+func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
+	report, err := h.Report(ctx)
+	if err != nil || report.Agent == "" || report.Agent != f.agents.Digest(report.Facts.Architecture) {
+		if err := h.deliver(ctx); err != nil {
+			return err
+		}
+		defer func() {
+			if err != nil {
+				h.revert(ctx)
+			}
+		}()
+	}
+	// Two names for one machine would take turns at undoing each other.
+	if twin := f.machines.get(h.Seen().Boot, func() *Host { return h }); twin.link != h.link && h.Seen().InPool(m.UID) {
+		return spec.Fail("join the pool", fmt.Errorf("it is the same machine as host %q", twin.Name), "List it once.")
+	}
+	return h.apply(ctx, f.member(m, h.Name), spec.Change{Pool: m.UID, Adopt: m.Adopt}, Goal{Spec: m.Specs[h.Name]})
+}
+
+// Finish closes the hosts that have joined to other pools. Call it once the
+// pool is sure to be saved. If it fails on a host, the next plan says so.
+func (f *Fleet) Finish(ctx context.Context, pool Pool, names []string) {
+	Each(f, pool, names, func(h *Host) error {
+		if h.Seen() == nil {
+			return nil
+		}
+		if held, _ := h.Seen().Find(spec.KindPool, ""); held.Token != pool.UID || held.Outputs[spec.OutputFinished] != "" {
+			return nil
+		}
+		_, err := h.change(ctx, spec.PathFinish, pool.UID)
+		return err
+	})
+}
+
+// Leave cleans every host of leaving entirely, except the machines whose Boot is
+// in staying: those are still in the pool, under another address.
+func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying map[string]bool) Failures {
+	removal := spec.Removal{Kind: spec.KindPool, Token: leaving.UID, Grace: leaving.DrainTimeout}
+	if leaving.Adopt {
+		removal.Adopt = leaving.Name
+	}
+	return collect(Each(f, leaving.Pool, leaving.Names(), func(h *Host) error {
+		_, err := h.Report(ctx)
+		if spec.CodeOf(err) == spec.NoAgent { // our files may have outlived the agent
+			err = h.deliver(ctx)
+		}
+		if err != nil || staying[h.Seen().Boot] {
+			return err
+		}
+		h.log(ctx, "leaving the pool")
+		_, err = h.change(ctx, spec.PathRemove, removal)
+		return err
+	}))
+}

@@ -1,0 +1,66 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Room is a host's capacity at this moment, which is none if it cannot be asked.
+type Room struct {
+	spec.Capacity
+	Status  Status
+	failure *spec.Failure
+}
+
+// Rooms asks every host. The failures are the hosts that could not be read.
+func (f *Fleet) Rooms(ctx context.Context, pool Pool) (map[string]Room, Failures) {
+	rooms := Each(f, pool, pool.Names(), func(h *Host) Room {
+		capacity, err := h.capacity(ctx, pool.UID)
+		if err != nil {
+			failure := spec.AsFailure(err)
+			return Room{Status: statusOf(failure), failure: failure}
+		}
+		return Room{Capacity: capacity, Status: UpToDate(capacity.Drained)}
+	})
+	unread := Failures{}
+	for name, room := range rooms {
+		if room.failure != nil && room.failure.Code != spec.Waiting {
+			unread[name] = room.failure
+		}
+	}
+	return rooms, unread
+}
+
+func (h *Host) capacity(ctx context.Context, uid string) (spec.Capacity, error) {
+	var load spec.Load
+	report, err := h.Report(ctx)
+	switch {
+	case spec.CodeOf(err) == spec.NoAgent || err == nil && !report.InPool(uid):
+		return load.Capacity, spec.NotInPool()
+	case err != nil:
+		return load.Capacity, err
+	}
+	err = h.get(ctx, spec.PathLoad, &load)
+	if err == nil && (!plausible(load.Capacity.Total) || !plausible(load.Capacity.Used)) {
+		err = garbage(fmt.Errorf("%w: its capacity is out of range", spec.ErrGarbage))
+	}
+	return load.Capacity, err
+}
+
+// Fits says how many sandboxes of a shape fit, with the spare hosts that have
+// the most room taken away.
+func Fits(rooms map[string]Room, shape spec.Shape, spare int) int64 {
+	var each []int64
+	for _, room := range rooms {
+		each = append(each, room.Fits(shape))
+	}
+	slices.Sort(each)
+	var sum int64
+	for _, fits := range each[:max(len(each)-spare, 0)] {
+		sum += fits
+	}
+	return sum
+}

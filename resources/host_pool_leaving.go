@@ -1,0 +1,106 @@
+package resources
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport"
+)
+
+// poolMemory is a pool's private state: work that outlasts one apply.
+type poolMemory struct {
+	// Imported holds until every host has been taken over.
+	Imported bool `json:"imported,omitempty"`
+	// Leaving lists hosts that are no longer in the pool, and still to be cleaned.
+	Leaving []departure `json:"leaving,omitempty"`
+}
+
+type departure struct {
+	Name    string              `json:"name"`
+	Host    transport.Endpoint  `json:"host"`
+	Bastion *transport.Endpoint `json:"bastion,omitempty"`
+}
+
+const memoryKey = "memory_v1"
+
+// privateState is the framework's, whose type is not exported.
+type privateState interface {
+	GetKey(ctx context.Context, key string) ([]byte, diag.Diagnostics)
+	SetKey(ctx context.Context, key string, value []byte) diag.Diagnostics
+}
+
+func recall(ctx context.Context, private privateState, diags *diag.Diagnostics) (memory poolMemory) {
+	data, problems := private.GetKey(ctx, memoryKey)
+	if diags.Append(problems...); len(data) > 0 {
+		if err := json.Unmarshal(data, &memory); err != nil {
+			diags.AddError("Cannot read the pool's private state", sentence(err))
+		}
+	}
+	return memory
+}
+
+func (m poolMemory) save(ctx context.Context, private privateState, diags *diag.Diagnostics) {
+	data, _ := json.Marshal(m) // plain data
+	diags.Append(private.SetKey(ctx, memoryKey, data)...)
+}
+
+// departures lists the hosts whose place is no longer in the pool.
+func (m poolMemory) departures(before, now fleet.Pool) []departure {
+	all := slices.Clone(m.Leaving)
+	for _, name := range before.Names() {
+		all = append(all, departure{Name: name, Host: before.Hosts[name].Endpoint, Bastion: before.Bastion})
+	}
+	kept := map[place]bool{}
+	for _, host := range now.Hosts {
+		kept[placeOf(host)] = true
+	}
+	return slices.DeleteFunc(all, func(d departure) bool { return kept[placeOf(fleet.Member{Endpoint: d.Host})] })
+}
+
+// dismiss cleans the hosts that have left a pool, and returns those that have to
+// wait for a later apply. A host that cannot be cleaned is forgotten.
+func (r *hostPool) dismiss(ctx context.Context, pool fleet.Pool, leaving []departure, adopt bool, diags *diag.Diagnostics) (waiting []departure) {
+	f, staying := r.shared.Fleet, map[string]bool{}
+	for name := range pool.Hosts {
+		if report := f.Host(pool, name).Seen(); report != nil {
+			staying[report.Boot] = true
+		}
+	}
+	results := make([]fleet.Failures, len(leaving))
+	var wg sync.WaitGroup
+	for i, d := range leaving {
+		// Until the name's new address answers, it may be this same machine, mistyped.
+		if _, moved := pool.Hosts[d.Name]; moved && f.Host(pool, d.Name).Seen() == nil {
+			waiting = append(waiting, d)
+			continue
+		}
+		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, staying) })
+	}
+	wg.Wait()
+	forgotten, retried := fleet.Failures{}, fleet.Failures{}
+	for i, d := range leaving {
+		if failure := results[i][d.Name]; failure != nil && (failure.Code == spec.Busy || ctx.Err() != nil) {
+			retried[d.Name], waiting = failure, append(waiting, d)
+		} else {
+			maps.Copy(forgotten, results[i])
+		}
+	}
+	label := fmt.Sprintf("hosts from pool %q", pool.Name)
+	reportRemoval(ctx, f, pool, label, retried, true, diags)
+	reportRemoval(ctx, f, pool, label, forgotten, false, diags)
+	return waiting
+}
+
+// pool returns a pool that has only the departing host.
+func (d departure) pool(of fleet.Pool) fleet.Pool {
+	of.Hosts, of.Bastion, of.TrustOnFirstUse = map[string]fleet.Member{d.Name: {Endpoint: d.Host}}, d.Bastion, false
+	return of
+}

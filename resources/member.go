@@ -1,0 +1,136 @@
+package resources
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/hashicorp/terraform-plugin-framework-timeouts/resource/timeouts"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringdefault"
+	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// schemaVersion is the version of every resource's Terraform state.
+const schemaVersion = 1
+
+// member is the life cycle of a resource that lives in a pool. M is its model.
+type member[M any, P model[M]] struct {
+	configured
+	kind spec.Kind
+	// typeName follows "sandfleet_".
+	typeName, description string
+	// defaultName makes the name optional.
+	defaultName string
+	// attributes are those besides the common ones. Computed ones must be at the
+	// top level.
+	attributes func() map[string]schema.Attribute
+}
+
+// model is what a resource supplies. Its methods are called only when all its
+// arguments are known and valid, so those can be plain Go values, with pointers
+// for the optional ones. Computed attributes are framework values. They start
+// out as in the prior state, or unknown, and are the only ones written back.
+// prior is nil for a resource that is new or has just been imported.
+type model[M any] interface {
+	*M
+	base() *common
+	// plan settles the computed attributes and returns the Goal's Identity, or
+	// nil if that is known only at apply. It uses no host and no network.
+	plan(s *step, prior *M) (identity any)
+	// goal resolves what plan left unknown, and says what hosts should have.
+	goal(s *step, prior *M) (fleet.Goal, error)
+}
+
+// reporter is a model with computed attributes that hosts fill in. What is
+// still unknown after an apply becomes null.
+type reporter interface {
+	// expect marks unknown what the hosts that will be touched may report.
+	// changed is false if they only get what the others already have.
+	expect(changed bool)
+	// learn takes a host's outputs, at apply and at refresh, one host at a time.
+	// An error says that they differ from what is in the state.
+	learn(arch string, outputs map[string]string) error
+}
+
+// common is embedded in every model.
+type common struct {
+	// ID is the token that marks this resource's records on hosts.
+	ID       types.String   `tfsdk:"id"`
+	Pool     types.Object   `tfsdk:"pool"`
+	Name     types.String   `tfsdk:"name"`
+	Ref      types.String   `tfsdk:"ref"`
+	Status   types.Map      `tfsdk:"status"`
+	Timeouts timeouts.Value `tfsdk:"timeouts"`
+}
+
+func (c *common) base() *common { return c }
+
+// step is what a model's methods work with.
+type step struct {
+	ctx   context.Context
+	diags *diag.Diagnostics
+	*Shared
+	// pool is set at apply. At plan only its Network is.
+	pool fleet.Pool
+	// exists says that the resource is in the state.
+	exists bool
+	// postponed says that the identity cannot be known before the apply.
+	postponed bool
+}
+
+func (r *member[M, P]) Metadata(_ context.Context, req resource.MetadataRequest, resp *resource.MetadataResponse) {
+	resp.TypeName = req.ProviderTypeName + "_" + r.typeName
+}
+
+func (r *member[M, P]) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
+	name := schema.StringAttribute{Required: true, Validators: checked(spec.CheckName),
+		MarkdownDescription: "Name on the hosts, unique within the pool: lower-case letters, digits, `.`, `_` and `-`."}
+	if r.defaultName != "" {
+		name.Required, name.Optional, name.Computed, name.Default = false, true, true, stringdefault.StaticString(r.defaultName)
+		name.MarkdownDescription += fmt.Sprintf(" Defaults to `%s`.", r.defaultName)
+	}
+	attributes := map[string]schema.Attribute{
+		"id":       schema.StringAttribute{Computed: true, MarkdownDescription: "Random token that marks what this resource owns on the hosts."},
+		"pool":     schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
+		"name":     name,
+		"ref":      schema.StringAttribute{Computed: true, MarkdownDescription: "Opaque value to pass to other resources. It changes with the content."},
+		"status":   statusAttribute(),
+		"timeouts": timeoutsAttribute(ctx),
+	}
+	maps.Copy(attributes, r.attributes())
+	resp.Schema = schema.Schema{Version: schemaVersion, MarkdownDescription: r.description, Attributes: attributes}
+}
+
+// ImportState takes the name. The next apply fills in the pool, and adopts what
+// the hosts have if it matches.
+func (r *member[M, P]) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
+	name := strings.TrimSpace(req.ID)
+	if err := spec.CheckName(name); err != nil {
+		resp.Diagnostics.AddError("Invalid import ID", "Import this resource by its name. "+sentence(err))
+		return
+	}
+	resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("name"), name)...)
+	resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("id"), rand.Text())...)
+}
+
+// refTo validates an attribute that takes another resource's ref.
+func refTo(what string, kinds ...spec.Kind) []validator.String {
+	return checked(func(text string) error {
+		ref, err := spec.ParseRef(text)
+		if err == nil && !slices.Contains(kinds, ref.Kind) {
+			return fmt.Errorf("this is the ref of %s: pass that of %s", ref.Label(), what)
+		}
+		return err
+	})
+}

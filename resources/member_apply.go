@@ -1,0 +1,114 @@
+package resources
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"sync"
+
+	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
+	"github.com/hashicorp/terraform-plugin-framework/types"
+	"github.com/hashicorp/terraform-plugin-go/tftypes"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Create saves no state if it fails. Terraform would taint that state and redo
+// every host; without it, the next try adopts what this one has done.
+func (r *member[M, P]) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
+	if state, ok := r.apply(ctx, req.Plan, resp.State, &resp.Diagnostics); ok && !resp.Diagnostics.HasError() {
+		resp.State.Raw = state
+	}
+}
+
+// Update saves the new arguments even if it fails, with the unfinished hosts
+// not ready, so that the next plan offers to finish just those.
+func (r *member[M, P]) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
+	if state, ok := r.apply(ctx, req.Plan, req.State, &resp.Diagnostics); ok {
+		resp.State.Raw = state
+	}
+}
+
+// apply rolls a plan out. It is false if it failed before it came to any host.
+func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.State, diags *diag.Diagnostics) (tftypes.Value, bool) {
+	planned, prior := P(new(M)), r.prior(ctx, state, diags)
+	if diags.Append(plan.Get(ctx, planned)...); diags.HasError() {
+		return tftypes.Value{}, false
+	}
+	now := planned.base()
+	limit := now.Timeouts.Update
+	if state.Raw.IsNull() {
+		now.ID, limit = types.StringValue(rand.Text()), now.Timeouts.Create
+	}
+	ctx, cancel := within(ctx, limit, changeTimeout, diags)
+	defer cancel()
+
+	s := &step{ctx: ctx, diags: diags, Shared: r.shared, pool: readPool(ctx, now.Pool, diags)}
+	label := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()
+	goal, err := planned.goal(s, prior)
+	if diags.HasError() {
+		return tftypes.Value{}, false
+	}
+	ref := r.ref(now, goal.Identity)
+	if err == nil && !now.Ref.IsUnknown() && now.Ref.ValueString() != ref.String() {
+		err = errors.New("a file that it reads has changed since the plan: plan again")
+	}
+	if err != nil {
+		diags.AddError("Could not apply "+label, sentence(err))
+		return tftypes.Value{}, false
+	}
+	now.Ref = types.StringValue(ref.String())
+	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), r.want(planned), goal)
+	reportOutcome(label, outcome, diags)
+	now.Status = withStatus(now.Status, outcome.Status)
+	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
+}
+
+// want is what a model with a known ref expects of each host.
+func (r *member[M, P]) want(m P) fleet.Want {
+	want := fleet.Want{Ref: clean(spec.ParseRef, m.base().Ref.ValueStringPointer()), Token: m.base().ID.ValueString()}
+	if outputs, ok := any(m).(reporter); ok {
+		var mu sync.Mutex
+		want.Check = func(report *spec.Report, object spec.Object) error {
+			mu.Lock()
+			defer mu.Unlock()
+			return outputs.learn(report.Facts.Architecture, object.Outputs)
+		}
+	}
+	return want
+}
+
+// Read never finds the resource gone: a host that lacks it has drifted.
+func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
+	diags := &resp.Diagnostics
+	current := P(r.prior(ctx, req.State, diags))
+	if current == nil {
+		return
+	}
+	now := current.base()
+	ctx, cancel := within(ctx, now.Timeouts.Read, readTimeout, diags)
+	defer cancel()
+	pool, want := readPool(ctx, now.Pool, diags), r.want(current)
+	statuses, unread := r.shared.Fleet.Survey(ctx, pool, readStatus(now.Status), func(string) fleet.Want { return want })
+	warnUnread(r.shared.Fleet, pool, unread, diags)
+	now.Status = withStatus(now.Status, statuses)
+	resp.State.Raw = withComputed(ctx, req.State, current, diags)
+}
+
+// Delete has nothing to do after a bare import: no host bears the token yet.
+func (r *member[M, P]) Delete(ctx context.Context, req resource.DeleteRequest, resp *resource.DeleteResponse) {
+	diags := &resp.Diagnostics
+	current := P(r.prior(ctx, req.State, diags))
+	if current == nil {
+		return
+	}
+	now := current.base()
+	ctx, cancel := within(ctx, now.Timeouts.Delete, changeTimeout, diags)
+	defer cancel()
+	pool, want := readPool(ctx, now.Pool, diags), r.want(current)
+	left := r.shared.Fleet.Remove(ctx, pool, r.kind, want.Token)
+	reportRemoval(ctx, r.shared.Fleet, pool, want.Label(), left, left.Blocks(len(pool.Hosts)), diags)
+}
