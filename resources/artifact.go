@@ -2,9 +2,7 @@ package resources
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -18,6 +16,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/filedigest"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -88,19 +87,11 @@ func localPath(text string) string {
 
 // hashFile returns a file's SHA-256 digest, or checks it against a given one.
 func hashFile(name string, want spec.Digest) (spec.Digest, error) {
-	f, err := os.Open(name)
-	if err != nil {
-		return "", err
+	got, err := filedigest.Of(name, want)
+	if err != nil || want == "" {
+		return got, err
 	}
-	defer f.Close()
-	if want != "" {
-		return want, fetch.CopyVerified(io.Discard, f, want)
-	}
-	h := sha256.New()
-	if _, err := io.Copy(h, f); err != nil {
-		return "", fmt.Errorf("hash the file: %w", err)
-	}
-	return spec.DigestOf(h), nil
+	return want, fetch.Verify(got, want)
 }
 
 // blobs returns what a host of an architecture must be sent for one attribute:

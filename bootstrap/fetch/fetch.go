@@ -139,7 +139,12 @@ func CopyVerified(dst io.Writer, src io.Reader, want spec.Digest) error {
 	if _, err := io.CopyBuffer(io.MultiWriter(dst, h), io.LimitReader(src, MaxBytes), make([]byte, 256<<10)); err != nil {
 		return err
 	}
-	if got := spec.DigestOf(h); got != want {
+	return Verify(spec.DigestOf(h), want)
+}
+
+// Verify fails unless a file has the digest that it should.
+func Verify(got, want spec.Digest) error {
+	if got != want {
 		return spec.Fail("verify the checksum", fmt.Errorf("checksum mismatch: got %s, want %s", got, want),
 			"Check that the checksum belongs to this file. If it does, the file has changed at its source: do not trust it.")
 	}
