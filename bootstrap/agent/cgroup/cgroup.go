@@ -29,7 +29,6 @@ const (
 
 // Limits bound a Group.
 type Limits struct {
-	CPUs        float64
 	MemoryBytes int64
 	// Tasks counts the host's threads, not the guest's.
 	Tasks int64
@@ -40,7 +39,7 @@ type Group struct {
 	parent location
 }
 
-// Create makes the group and sets its limits. The calling process must be
+// Create makes the group, with no CPU limit yet. The calling process must be
 // alone in the cgroup of the given unit.
 func Create(unit string, limits Limits) (*Group, error) {
 	parent, err := locate(unit)
@@ -67,6 +66,15 @@ func Create(unit string, limits Limits) (*Group, error) {
 	return g, nil
 }
 
+// LimitCPU changes the group's CPU limit.
+func (g *Group) LimitCPU(cpus float64) error {
+	quota := max(int64(cpus*periodMicros), minQuotaMicros)
+	if g.parent.unified {
+		return write(g.file("cpu", "cpu.max"), fmt.Sprintf("%d %d", quota, periodMicros))
+	}
+	return write(g.file("cpu", "cpu.cfs_quota_us"), strconv.FormatInt(quota, 10))
+}
+
 // vacateParent obeys the rule of version 2 that a cgroup holds either
 // processes or children with controllers.
 func (g *Group) vacateParent() error {
@@ -90,12 +98,10 @@ type setting struct {
 // settings forbid swap, which would both stretch the memory limit and put
 // secrets on disk.
 func settings(unified bool, limits Limits) []setting {
-	quota := max(int64(limits.CPUs*periodMicros), minQuotaMicros)
 	memory := strconv.FormatInt(limits.MemoryBytes, 10)
 	tasks := setting{"pids", "pids.max", strconv.FormatInt(limits.Tasks, 10), false}
 	if unified {
 		return []setting{
-			{"cpu", "cpu.max", fmt.Sprintf("%d %d", quota, periodMicros), false},
 			{"memory", "memory.max", memory, false},
 			{"memory", "memory.swap.max", "0", true},
 			{"memory", "memory.oom.group", "1", false},
@@ -104,7 +110,6 @@ func settings(unified bool, limits Limits) []setting {
 	}
 	return []setting{
 		{"cpu", "cpu.cfs_period_us", strconv.Itoa(periodMicros), false},
-		{"cpu", "cpu.cfs_quota_us", strconv.FormatInt(quota, 10), false},
 		{"memory", "memory.limit_in_bytes", memory, false},
 		{"memory", "memory.memsw.limit_in_bytes", memory, true},
 		{"memory", "memory.swappiness", "0", false},

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/capacity"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -17,7 +18,10 @@ import (
 // network interface.
 func Prove(ctx context.Context, runtime spec.Record) error {
 	limits := spec.DefaultLimits()
-	limits.MilliCPUs, limits.MemoryMiB, limits.DiskMiB = 2000, 256, 64
+	limits.MemoryMiB, limits.DiskMiB = 256, 64
+	if host, err := capacity.Shape(); err == nil {
+		limits.MilliCPUs = min(limits.MilliCPUs, host.MilliCPUs)
+	}
 	return ProveRecipe(ctx, ledger.Recipe{Profile: spec.Profile{Limits: limits}, Parts: ledger.Parts{Runtime: runtime}})
 }
 

@@ -79,6 +79,8 @@ func (u *units) start(ctx context.Context, id ledger.ID, socket *os.File) error 
 		property("Delegate", true),
 		property("DelegateControllers", cgroup.Controllers),
 		property("TasksMax", uint64(math.MaxUint64)),
+		// A tenth of the usual weight: in a rush of boots, the host's own services come first.
+		property("CPUWeight", uint64(10)),
 		// At shutdown the supervisor is asked first, so that it can tell its callers.
 		property("KillMode", "mixed"),
 		property("CollectMode", "inactive-or-failed"),

@@ -9,8 +9,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// An Outcome says how a task ended. Unlike an exit code, it cannot be forged
-// or mimicked by the workload's own exit status.
+// An Outcome says how a task ended. Unlike an exit code, it cannot be mimicked
+// by the command's own exit status.
 type Outcome string
 
 // The outcomes.

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/cgroup"
@@ -22,11 +23,16 @@ import (
 )
 
 const (
-	// bootTimeout allows for a hundredth of a CPU, or for nested virtualisation.
-	bootTimeout = 5 * time.Minute
+	// bootTimeout allows for nested virtualisation. Drivers may have a shorter one.
+	bootTimeout = 15 * time.Minute
 	stopTimeout = 30 * time.Second
 	// lastWords is how long a machine that fell silent gets to exit and say why.
 	lastWords = 5 * time.Second
+
+	// bootCPUs is the least that a boot may use. It is a fixed amount of our own
+	// work, which a tenth of a CPU would stretch to seconds. The profile's limit
+	// is in force before any of the workload runs.
+	bootCPUs = 2
 
 	// ownMemoryMiB is the supervisor's share of the sandbox's memory limit.
 	ownMemoryMiB = 6
@@ -80,6 +86,9 @@ func (g *guest) boot(ctx context.Context, entry ledger.Entry, drivers machine.Dr
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
+	if err := g.group.LimitCPU(config.Limits.CPUs); err != nil {
+		return spec.Fail("limit the sandbox's CPU", err, "Check that limits.cpus is no more than the host has.")
+	}
 	return nil
 }
 
@@ -105,7 +114,6 @@ func (g *guest) prepare(ctx context.Context, entry ledger.Entry) (machine.Config
 	}
 	var err error
 	g.group, err = cgroup.Create(entry.ID.Unit(), cgroup.Limits{
-		CPUs:        config.Limits.CPUs,
 		MemoryBytes: config.Limits.MemoryMiB << 20,
 		// The guest enforces the real limit. gVisor spends up to three host
 		// threads on each of its processes, and must never be refused one.
@@ -113,6 +121,10 @@ func (g *guest) prepare(ctx context.Context, entry ledger.Entry) (machine.Config
 	})
 	if err != nil {
 		return config, spec.Fail("limit the sandbox", err, "The host's kernel needs the cpu, memory and pids cgroup controllers.")
+	}
+	// Version 1 refuses more than a parent cgroup has, and then that bounds the boot.
+	if err := g.group.LimitCPU(max(config.Limits.CPUs, bootCPUs)); err != nil && !errors.Is(err, syscall.EINVAL) {
+		return config, fmt.Errorf("limit the sandbox's CPU: %w", err)
 	}
 	if err := g.network.open(ctx, entry); err != nil {
 		return config, spec.Fail("connect the sandbox", err, "")

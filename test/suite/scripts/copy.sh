@@ -1,0 +1,40 @@
+create plain --name copy >/dev/null
+mkdir -p repo/lib 'repo/empty dir'
+printf '#!/bin/sh\necho built\n' >repo/build
+chmod 755 repo/build
+head -c 300000 /dev/urandom >repo/lib/data
+ln -s lib/data repo/link
+
+# A destination that is missing becomes the copy, and one that exists holds it.
+sandfleet cp repo copy:/src
+sandfleet cp repo copy:/tmp
+sandfleet cp repo/build copy:renamed
+sandfleet cp repo/build copy:/new/
+prints $'built\nbuilt\nbuilt\nbuilt' sandfleet exec copy -- sh -c 'touch /src/lib/made && /src/build && /tmp/repo/build && ./renamed && /new/build'
+
+sandfleet cp copy:/tmp/repo back
+diff -r --no-dereference repo back
+mkdir into
+sandfleet cp copy:/tmp/repo into
+sandfleet cp copy:/src/build into
+sandfleet cp copy:/src/lib/. into
+sandfleet cp copy:/src/build into/other
+prints 'build data made other repo' sh -c 'echo $(ls into)'
+prints built into/other
+
+tar -C repo -c lib | sandfleet cp - copy:/unpacked
+sandfleet cp copy:/unpacked/lib - | tar -xO lib/data | cmp - repo/lib/data
+
+exits 125 sandfleet cp copy:/missing .
+has err 'has no /missing'
+exits 125 sandfleet cp repo/build copy:/etc/build
+has err 'permission denied'
+echo 'not an archive' | exits 125 sandfleet cp - copy:/tmp
+
+# A link that is copied out is never followed, by this copy or by a later one.
+mkdir outside landing
+sandfleet exec copy -- sh -c "mkdir -p /tmp/a /tmp/b/door && ln -s $PWD/outside /tmp/a/door && echo in >/tmp/b/door/file"
+sandfleet cp copy:/tmp/a/. landing
+sandfleet cp copy:/tmp/b/door landing 2>/dev/null || true
+sandfleet cp copy:/tmp/b/. landing 2>/dev/null || true
+prints '' ls -A outside
