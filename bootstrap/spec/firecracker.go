@@ -25,6 +25,8 @@ const (
 	FirecrackerMirror = "https://github.com/firecracker-microvm/firecracker/releases/download"
 	// DefaultBootTimeout is ample for a loaded host with hardware virtualisation.
 	DefaultBootTimeout = 30 * time.Second
+	// MaxBootTimeout is how long a supervisor waits for any runtime.
+	MaxBootTimeout = 5 * time.Minute
 
 	// maxKernelArgs leaves half of the kernel's limit to us and to Firecracker.
 	maxKernelArgs = 1024
@@ -41,10 +43,24 @@ func ParseFirecrackerVersion(text string) (string, error) {
 	return version, nil
 }
 
-// FirecrackerURLs gives the addresses of a release and of its checksum.
-func FirecrackerURLs(mirror, version, arch string) (archive, checksum string) {
-	archive = fmt.Sprintf("%s/v%s/firecracker-v%[2]s-%s.tgz", strings.TrimRight(mirror, "/"), version, Machine(arch))
-	return archive, archive + ".sha256.txt"
+// FirecrackerRelease is one version on a server with upstream's layout.
+type FirecrackerRelease struct {
+	Mirror  string `json:"mirror"`
+	Version string `json:"version"`
+}
+
+// URL is the address of the release's archive for an architecture.
+func (r FirecrackerRelease) URL(arch string) string {
+	return fmt.Sprintf("%s/v%s/firecracker-v%[2]s-%s.tgz", strings.TrimRight(r.Mirror, "/"), r.Version, Machine(arch))
+}
+
+// ParseBootTimeout reads a duration of at most MaxBootTimeout.
+func ParseBootTimeout(text string) (time.Duration, error) {
+	timeout, err := ParseDuration(text)
+	if timeout > MaxBootTimeout {
+		return 0, fmt.Errorf("%s is longer than any sandbox may take to start: write at most %s", timeout, MaxBootTimeout)
+	}
+	return timeout, err
 }
 
 // ParseKernelArgs puts extra kernel arguments on one line, and refuses those

@@ -13,13 +13,6 @@ func TestParseFirecrackerVersion(t *testing.T) {
 	}
 }
 
-func TestFirecrackerURLs(t *testing.T) {
-	archive, checksum := FirecrackerURLs("https://mirror.example.com/fc/", "1.16.1", ARM64)
-	if want := "https://mirror.example.com/fc/v1.16.1/firecracker-v1.16.1-aarch64.tgz"; archive != want || checksum != want+".sha256.txt" {
-		t.Errorf("got %s and %s", archive, checksum)
-	}
-}
-
 func TestParseKernelArgs(t *testing.T) {
 	if got, err := ParseKernelArgs(" loglevel=7\r\n initcall_debug\n"); got != "loglevel=7 initcall_debug" || err != nil {
 		t.Errorf("got %q, %v", got, err)

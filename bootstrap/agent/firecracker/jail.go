@@ -50,19 +50,29 @@ func startJailed(p plan) (*microVM, error) {
 	// A process supervises one machine at a time, so its ID makes the uid unique.
 	uid := firstUID + os.Getpid()
 	vm := newMicroVM(jailerCommand(p, uid))
-	done := make(chan error)
-	go func() {
-		// The thread enters the microVM's namespaces, and is never unlocked: it
-		// ends with this goroutine.
-		runtime.LockOSThread()
-		done <- vm.startOnThread(p, uid)
-	}()
-	if err := <-done; err != nil {
+	if err := onSpareThread(func() error { return vm.startOnThread(p, uid) }); err != nil {
 		_ = vm.jail.Close()
 		return nil, err
 	}
 	go vm.watch()
 	return vm, nil
+}
+
+// onSpareThread runs f on a thread that ends with it, so f may change the
+// thread's namespaces.
+func onSpareThread(f func() error) error {
+	done := make(chan error)
+	go func() {
+		runtime.LockOSThread()
+		if unix.Gettid() == os.Getpid() {
+			// The main thread never ends, and /proc/self speaks for it.
+			defer runtime.UnlockOSThread()
+			done <- onSpareThread(f)
+			return
+		}
+		done <- f()
+	}()
+	return <-done
 }
 
 func (vm *microVM) startOnThread(p plan, uid int) (err error) {

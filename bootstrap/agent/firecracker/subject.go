@@ -4,6 +4,7 @@ package firecracker
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -46,8 +48,26 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if record.Result, err = install(ctx, job, want); err != nil {
 		return spec.Result{}, err
 	}
+	// A job has a result when it goes back to a runtime that has been proved.
+	if job.Record.Outputs[dirOutput] != "" {
+		return record.Result, nil
+	}
 	job.Progress("booting a microVM")
 	return record.Result, s.Prove(ctx, record)
+}
+
+// Resolve answers a spec.FirecrackerRelease with its checksums, read through
+// the pool's proxy.
+func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMessage) (any, error) {
+	var release spec.FirecrackerRelease
+	if err := json.Unmarshal(query, &release); err != nil {
+		return nil, err
+	}
+	client, err := job.Client()
+	if err != nil {
+		return nil, err
+	}
+	return fetch.FirecrackerChecksums(ctx, client, release)
 }
 
 // Remove leaves the bundle to the collector.
