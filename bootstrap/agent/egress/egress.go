@@ -14,22 +14,23 @@ import (
 	"fmt"
 	"io/fs"
 	"net/netip"
-	"os"
-	"path/filepath"
 	"regexp"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/uplink"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 const (
-	runDir    = layout.Run + "/egress"
-	dataDir   = layout.Data + "/egress"
-	policyDir = dataDir + "/policies"
-	logDir    = dataDir + "/log"
+	runDir  = layout.Run + "/egress"
+	dataDir = layout.Data + "/egress"
+	logDir  = dataDir + "/log"
 
 	// Unit runs the gateway's service.
 	Unit = "sandfleet-egress.service"
@@ -40,6 +41,7 @@ const (
 
 var (
 	theGateway = gateway.Gateway{Dir: runDir}
+	policies   = catalog.Catalog{Dir: dataDir + "/policies"}
 	idPattern  = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
 )
 
@@ -67,13 +69,10 @@ type Link struct {
 }
 
 // Probe is a listener of ours that accepts a TCP connection under any policy.
-func (l Link) Probe() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, 53) }
+func (l Link) Probe() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ResolverPort) }
 
 // Closed is an address of ours that refuses a TCP connection under any policy.
-func (l Link) Closed() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, proxyPort) }
-
-// proxyPort is where the filter sends connections that need their name checked.
-const proxyPort = 15001
+func (l Link) Closed() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ProxyPort) }
 
 // Attach leaves a configured interface in the namespace, and brings up its
 // loopback. It needs root, and does not need the service to be running.
@@ -146,13 +145,32 @@ func checkID(id string) error {
 	return nil
 }
 
-func checkInstalled(policy string) error {
-	if err := spec.CheckName(policy); err != nil {
-		return err
+func checkInstalled(name string) error {
+	if !policies.Has(name) {
+		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", name), "`sandfleet status` lists those that it has.")
 	}
-	_, err := os.Stat(filepath.Join(policyDir, policy+".json"))
-	if errors.Is(err, fs.ErrNotExist) {
-		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", policy), "`sandfleet status` lists those that it has.")
+	return nil
+}
+
+// Inspect returns a policy as this host enforces it, with the facts about the
+// host that its decisions take into account. It needs no privileges.
+func Inspect(name string) (*policy.Policy, policy.Site, error) {
+	var site policy.Site
+	if err := checkInstalled(name); err != nil {
+		return nil, site, err
 	}
-	return err
+	text, err := policies.Get(name)
+	if err != nil {
+		return nil, site, err
+	}
+	subnet, err := spec.ParseSubnet(text.Network.Subnet)
+	if err != nil {
+		return nil, site, err
+	}
+	site.Sandboxes = planFor(subnet).Subnets()
+	if site.Host, err = uplink.HostAddresses(); err != nil {
+		return nil, site, err
+	}
+	compiled, err := policy.Compile(text)
+	return compiled, site, err
 }

@@ -81,7 +81,7 @@ func (g Gateway) Create() error {
 // Publish turns on forwarding and opens the gateway to sandboxes. The caller
 // holds the lock.
 func (g Gateway) Publish(plan Plan) error {
-	if err := Enter(g.Netns(), tune); err != nil {
+	if err := Enter(g.Netns(), func() error { return startRouting(plan) }); err != nil {
 		return fmt.Errorf("configure the gateway: %w", err)
 	}
 	return writeJSON(g.path("plan.json"), planFile{format, plan})
@@ -115,27 +115,6 @@ func deleteLinks() error {
 		}
 	}
 	return nil
-}
-
-// tune sets the current namespace up as a router. A setting that this kernel
-// lacks belongs to a feature that it lacks too.
-func tune() error {
-	for _, s := range [][2]string{
-		{"ipv4/ip_forward", "1"},
-		{"ipv6/conf/all/forwarding", "1"},
-		{"ipv6/conf/default/accept_dad", "0"},
-		// A refusal that is rate-limited away looks like a hang.
-		{"ipv4/icmp_ratelimit", "0"},
-		{"ipv6/icmp/ratelimit", "0"},
-		// Finished connections hold entries of a table whose size the host shares.
-		{"netfilter/nf_conntrack_tcp_timeout_time_wait", "5"},
-	} {
-		err := os.WriteFile("/proc/sys/net/"+s[0], []byte(s[1]), 0o644)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-	}
-	return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}})
 }
 
 func readJSON(path string, v any) error {

@@ -64,7 +64,7 @@ func configureInner(name string, plan Plan, slot int) error {
 func raise(link netlink.Link, addresses []netip.Prefix) error {
 	name := link.Attrs().Name
 	for _, address := range addresses {
-		addr := &netlink.Addr{IPNet: ipNet(address), Flags: unix.IFA_F_NODAD}
+		addr := &netlink.Addr{IPNet: IPNet(address), Flags: unix.IFA_F_NODAD}
 		err := netlink.AddrReplace(link, addr)
 		if errors.Is(err, unix.EACCES) && address.Addr().Is6() {
 			// Container engines turn IPv6 off in the namespaces they make.
@@ -98,7 +98,7 @@ func (g Gateway) Connect(plan Plan) error {
 		return err
 	}
 	for i, subnet := range plan.Subnets() {
-		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: ipNet(subnet), Gw: plan.Inner(0)[i].Addr().AsSlice()}
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(subnet), Gw: plan.Inner(0)[i].Addr().AsSlice()}
 		if err := netlink.RouteReplace(route); err != nil {
 			return fmt.Errorf("route %s to the gateway: %w", subnet, err)
 		}
@@ -148,6 +148,15 @@ func Disconnect() error {
 	return nil
 }
 
-func ipNet(p netip.Prefix) *net.IPNet {
+// Family returns a prefix's address family, as netlink wants it.
+func Family(p netip.Prefix) int {
+	if p.Addr().Is4() {
+		return unix.AF_INET
+	}
+	return unix.AF_INET6
+}
+
+// IPNet converts a prefix for netlink.
+func IPNet(p netip.Prefix) *net.IPNet {
 	return &net.IPNet{IP: p.Addr().AsSlice(), Mask: net.CIDRMask(p.Bits(), p.Addr().BitLen())}
 }

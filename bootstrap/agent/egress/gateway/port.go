@@ -38,6 +38,9 @@ func (p Port) link() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: p.Index}}
 }
 
+// SlotOf returns the slot of the link with an interface index.
+func (p Plan) SlotOf(index int) int { return 1 + (index-firstIndex)%(p.slots()-1) }
+
 // PortAt returns the port that holds a slot, or fs.ErrNotExist.
 func (g Gateway) PortAt(slot int) (Port, error) {
 	var port Port
@@ -107,7 +110,7 @@ func (g Gateway) create(plan Plan, port *Port, peer *os.File) error {
 	data, _ := os.ReadFile(g.path("count"))
 	count, _ := strconv.Atoi(strings.TrimSpace(string(data)))
 	usable := plan.slots() - 1
-	for tried := 0; !g.reclaim(g.path("slots", strconv.Itoa(1+count%usable))); tried++ {
+	for tried := 0; !g.reclaim(g.path("slots", strconv.Itoa(plan.SlotOf(firstIndex+count)))); tried++ {
 		if tried == usable {
 			return fmt.Errorf("all %d links of %s are in use: give the pool a larger network.subnet", usable, plan.Subnet)
 		}
@@ -116,7 +119,7 @@ func (g Gateway) create(plan Plan, port *Port, peer *os.File) error {
 	if err := writeJSON(g.path("count"), count+1); err != nil {
 		return err
 	}
-	port.Slot, port.Index = 1+count%usable, firstIndex+count
+	port.Slot, port.Index = plan.SlotOf(firstIndex+count), firstIndex+count
 	slotFile := g.path("slots", strconv.Itoa(port.Slot))
 	if err := writeJSON(slotFile, port); err != nil {
 		return err
