@@ -58,7 +58,7 @@ func (img *Image) Identify(ctx context.Context) error {
 // images, "path:tag" chooses one. A compressed archive of an image is unpacked into a
 // temporary file in scratch, where "" means the system's folder.
 func Open(path, arch, scratch string) (*Image, error) {
-	path, tag := splitTag(path)
+	path, tag := SplitTag(path)
 	info, err := os.Stat(path)
 	if err != nil {
 		return nil, spec.Fail("open the image", err, "Check the path.")
@@ -76,7 +76,8 @@ func Open(path, arch, scratch string) (*Image, error) {
 	return img, nil
 }
 
-func splitTag(name string) (path, tag string) {
+// SplitTag takes "path:tag" apart. A colon in the name of an existing file is no separator.
+func SplitTag(name string) (path, tag string) {
 	for path = name; ; {
 		if _, err := os.Stat(path); err == nil {
 			return path, strings.TrimPrefix(name[len(path):], ":")
