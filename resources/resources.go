@@ -10,12 +10,14 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // Resources lists the provider's resources.
 func Resources() []func() resource.Resource {
 	return []func() resource.Resource{
 		newHostPool,
+		newRootfsImage,
 		newSandboxProfile,
 	}
 }
@@ -24,12 +26,15 @@ func Resources() []func() resource.Resource {
 func DataSources() []func() datasource.DataSource {
 	return []func() datasource.DataSource{
 		newCapacity,
+		newImageDigest,
 	}
 }
 
 // Shared is what the provider block gives every resource and data source.
 type Shared struct {
 	Fleet *fleet.Fleet
+	// RegistryAuth is by registry host.
+	RegistryAuth map[string]spec.RegistryAuth
 }
 
 // configured is embedded in a resource to receive Shared.

@@ -131,7 +131,13 @@ func openImage(ctx context.Context, name, arch string, checksum spec.Digest) (*s
 	if err != nil {
 		return nil, err
 	}
-	if err := img.Identify(ctx); err != nil {
+	if len(img.Layers) == 1 && img.Layers[0].DiffID == "" {
+		// A bare root filesystem is its own layer, and hashFile remembers large files.
+		img.Layers[0].Digest, err = hashFile(name, "")
+	} else {
+		err = img.Identify(ctx)
+	}
+	if err != nil {
 		_ = img.Close()
 		return nil, err
 	}

@@ -51,6 +51,7 @@ var machinePackages = map[string]string{
 	"nsenter":        "util-linux",
 	"ssh":            "openssh-client",
 	"systemd-nspawn": "systemd-container",
+	"umoci":          "umoci",
 	"zstd":           "zstd",
 }
 
