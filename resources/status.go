@@ -110,7 +110,7 @@ func reportRemoval(ctx context.Context, f *fleet.Fleet, pool fleet.Pool, label s
 		diags.AddError("Could not remove "+label, left.String())
 	} else if fresh := f.Unreported(pool, left); len(fresh) > 0 {
 		diags.AddWarning(fmt.Sprintf("Forgot %s of pool %q", countHosts(len(fresh)), pool.Name),
-			fresh.String()+"\n\nWhat sandfleet put there stays. To clean such a host, run `sudo sandfleet uninstall` on it.")
+			fresh.String()+"\n\nWhat sandfleet put there stays. To clean such a host, run `sudo sandfleet uninstall --yes` on it.")
 	}
 }
 

@@ -74,11 +74,21 @@ type Load struct {
 	Capacity Capacity `json:"capacity"`
 	// Profiles has an entry for each profile on the host.
 	Profiles map[string]ProfileLoad `json:"profiles"`
+	// Policies has an entry for each egress policy that has seen traffic.
+	Policies map[string]PolicyLoad `json:"policies"`
+}
+
+// PolicyLoad counts one egress policy's lookups and connections.
+type PolicyLoad struct {
+	Allowed uint64 `json:"allowed"`
+	Refused uint64 `json:"refused"`
 }
 
 // ProfileLoad counts one profile's sandboxes. Starts and refusals count from
 // the start of the daemon.
 type ProfileLoad struct {
+	// Shape is what one of them takes.
+	Shape      Shape  `json:"shape,omitzero"`
 	Running    int    `json:"running"`
 	Warm       int    `json:"warm"`
 	ColdStarts Timing `json:"cold_starts"`

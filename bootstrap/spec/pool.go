@@ -51,6 +51,9 @@ type Network struct {
 const (
 	// OutputAgent is the digest of the installed agent.
 	OutputAgent = "agent"
+	// OutputHost and OutputLabels, which is JSON, are for `sandfleet status`.
+	OutputHost   = "host"
+	OutputLabels = "labels"
 	// OutputFinished is set once Terraform has saved the pool. Until then another
 	// pool may take the host over, since the creation may have failed.
 	OutputFinished = "finished"

@@ -24,12 +24,14 @@ func Main(version string) int {
 	}
 	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
 	internal.AddCommand(
+		sessionCommand(), daemonCommand(),
 		runscCommand(),
 		superviseCommand(), cleanCommand(),
 	)
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
 		imageCommand(),
+		statusCommand(), capacityCommand(), uninstallCommand(),
 		internal,
 	)
 	// Errors from before a command's body, such as an unknown flag, are misuse.

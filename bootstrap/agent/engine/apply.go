@@ -9,6 +9,7 @@ import (
 	"io/fs"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -28,7 +29,7 @@ func (e *Engine) change(ctx context.Context, progress Progress, run func() error
 		return spec.Report{}, err
 	}
 	err := run()
-	if err := store.Collect(); err != nil {
+	if err := store.Collect(layout.Shelves()...); err != nil {
 		progress("collecting unused files failed: %v", err)
 	}
 	if err != nil {

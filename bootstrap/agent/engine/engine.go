@@ -109,6 +109,19 @@ func (e *Engine) Receive(ctx context.Context, digest spec.Digest, content io.Rea
 	return nil
 }
 
+// Tidy collects the bundles that sandboxes were still using at the last change.
+// It gives way to an apply. Blobs stay, for the next try of one that failed.
+func (e *Engine) Tidy(ctx context.Context) error {
+	if _, err := store.Record(spec.KindPool, ""); err != nil {
+		return nil //nolint:nilerr // with no record, everything would look unused
+	}
+	if err := e.lock.take(ctx); err != nil {
+		return nil //nolint:nilerr // the apply collects for itself
+	}
+	defer e.lock.release()
+	return store.Collect(layout.Runtimes, layout.Images)
+}
+
 // Close waits for the change under way, and lets go of the host.
 func (e *Engine) Close() {
 	e.changing.Lock()

@@ -6,6 +6,7 @@ package pool
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -63,7 +64,11 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err := startService(ctx, agent); err != nil {
 		return spec.Result{}, err
 	}
-	outputs[spec.OutputAgent] = string(agent)
+	outputs[spec.OutputAgent], outputs[spec.OutputHost] = string(agent), pool.Host
+	if len(pool.Labels) > 0 {
+		labels, _ := json.Marshal(pool.Labels) // strings always encode
+		outputs[spec.OutputLabels] = string(labels)
+	}
 	if saved, err := store.Record(spec.KindPool, ""); err == nil && saved.Token == job.Record.Token && saved.Outputs[spec.OutputFinished] != "" {
 		outputs[spec.OutputFinished] = saved.Outputs[spec.OutputFinished]
 	}

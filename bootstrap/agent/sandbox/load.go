@@ -45,6 +45,8 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 	for _, record := range records {
 		profile := d.profile(record.Name).ProfileLoad
 		profile.Refusals = maps.Clone(profile.Refusals)
+		wanted, _ := spec.Decode[spec.Profile](record) // a damaged profile shows in the report
+		profile.Shape = wanted.Limits.Shape
 		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == record.Name })
 		profile.Running = len(own.where((*tracked).inUse))
 		profile.Warm = len(own.where(func(t *tracked) bool { return t.state() == control.Warm }))

@@ -34,9 +34,9 @@ func lock(path string, how int) (*os.File, error) {
 	return f, nil
 }
 
-// Collect deletes the bundles and blobs that no record uses and nothing pins,
+// Collect deletes the entries of shelves that no record uses and nothing pins,
 // and what a crash left half staged. The caller holds the host's lock.
-func Collect() error {
+func Collect(shelves ...string) error {
 	records, err := Records("")
 	if err != nil {
 		return err
@@ -48,7 +48,7 @@ func Collect() error {
 		}
 	}
 	candidates, _ := filepath.Glob(filepath.Join(layout.Records, ".staging-*"))
-	for _, shelf := range layout.Shelves() {
+	for _, shelf := range shelves {
 		entries, _ := filepath.Glob(filepath.Join(shelf, "*"))
 		candidates = append(candidates, entries...)
 	}

@@ -1,0 +1,71 @@
+//go:build linux
+
+package agent
+
+import (
+	"context"
+	"log"
+	"os/signal"
+	"syscall"
+	"time"
+
+	sd "github.com/coreos/go-systemd/v22/daemon"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/api"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const tidyInterval = time.Minute
+
+// Daemon is the resident agent. It admits sandboxes, and tells those who may
+// read what is on the host. It listens on no network port.
+func Daemon(ctx context.Context) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	sandboxes, err := sandbox.Listen(ctx)
+	if err != nil {
+		return err
+	}
+	reports, err := access.Listen(layout.ReportSocket)
+	if err != nil {
+		return err
+	}
+	e := NewEngine()
+	reader := api.Reader{Report: e.Report, Load: func(ctx context.Context) (spec.Load, error) {
+		load, err := sandboxes.Load(ctx)
+		load.Policies = policyLoads()
+		return load, err
+	}}
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return sandboxes.Serve(ctx) })
+	group.Go(func() error { return api.ServeSocket(ctx, reports, reader) })
+	if _, err := sd.SdNotify(true, sd.SdNotifyReady); err != nil {
+		return err
+	}
+	for tick := time.Tick(tidyInterval); ; {
+		select {
+		case <-tick:
+			if err := e.Tidy(ctx); err != nil {
+				log.Printf("collect unused files: %v", err)
+			}
+		case <-ctx.Done():
+			return group.Wait()
+		}
+	}
+}
+
+// policyLoads leaves out counters that cannot be read, so that they never keep
+// capacity from being reported.
+func policyLoads() map[string]spec.PolicyLoad {
+	loads := map[string]spec.PolicyLoad{}
+	counters, _ := egress.Counters()
+	for name, totals := range counters.Policies {
+		loads[name] = spec.PolicyLoad{Allowed: totals.Allowed, Refused: totals.Refused}
+	}
+	return loads
+}
