@@ -1,0 +1,129 @@
+//go:build linux
+
+// Package pool tests the Terraform semantics that all resources share, and the
+// pool itself, on lab hosts.
+package pool
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+func TestMain(m *testing.M) { harness.Main(m) }
+
+const (
+	pool    = "sandfleet_host_pool.test"
+	runtime = "sandfleet_gvisor_runtime.test"
+	image   = "sandfleet_rootfs_image.test"
+	policy  = "sandfleet_egress_policy.test"
+	profile = "sandfleet_sandbox_profile.test"
+)
+
+// impatient is a provider that does not wait long for a host that is down.
+func impatient(t *testing.T, extra ...string) string {
+	return harness.Provider(t, append(extra, `connect_timeout = "5s"`, `boot_timeout = "1s"`)...)
+}
+
+// everything is one of each resource that lives in a pool.
+func everything(t *testing.T) string {
+	return strings.Join([]string{
+		harness.GVisor(t), harness.Image(t), harness.Policy(`allow = [{ cidrs = ["198.51.100.0/24"] }]`), harness.Profile(harness.WithPolicy),
+	}, "\n")
+}
+
+func entry(name string, host *lab.Host, extra ...string) string {
+	return name + " = " + harness.Host(host, extra...)
+}
+
+// assertStates takes the state of every host, as "a=ready b=failed".
+func assertStates(t *testing.T, tf *harness.Workspace, address, want string) {
+	t.Helper()
+	var got []string
+	attributes := tf.Attributes(t, address)
+	for _, key := range slices.Sorted(maps.Keys(attributes)) {
+		if host, ok := strings.CutPrefix(key, "status."); ok && strings.HasSuffix(host, ".state") {
+			got = append(got, strings.TrimSuffix(host, ".state")+"="+attributes[key])
+		}
+	}
+	if strings.Join(got, " ") != want {
+		t.Errorf("%s: got %q, want %q\n%v", address, got, want, attributes)
+	}
+}
+
+// planTouches saves a plan as "plan", and checks which hosts each resource will
+// touch. A resource that is left out must touch none.
+func planTouches(t *testing.T, tf *harness.Workspace, want map[string]string, args ...string) harness.Result {
+	t.Helper()
+	result := tf.Plan(t, append(args, "-out=plan")...)
+	if result.Code != 2 {
+		t.Fatalf("want a plan with changes: %s", result)
+	}
+	got := map[string]string{}
+	for _, change := range tf.ShowPlan(t, "plan").ResourceChanges {
+		unknown, _ := change.Change.AfterUnknown.(map[string]any)
+		entries, _ := unknown["status"].(map[string]any)
+		maps.DeleteFunc(entries, func(_ string, isUnknown any) bool { return isUnknown != true })
+		if len(entries) > 0 {
+			got[change.Address] = strings.Join(slices.Sorted(maps.Keys(entries)), " ")
+		}
+	}
+	if diff := cmp.Diff(want, got); diff != "" {
+		t.Errorf("the plan touches other hosts (-want +got):\n%s\n%s", diff, result)
+	}
+	return result
+}
+
+func all(hosts string) map[string]string {
+	return map[string]string{pool: hosts, runtime: hosts, image: hosts, policy: hosts, profile: hosts}
+}
+
+// fingerprint changes when any of our files on a host does, or the daemon restarts.
+func fingerprint(t *testing.T, host *lab.Host) string {
+	t.Helper()
+	return host.Run(t, `find /opt/sandfleet /var/lib/sandfleet/records /var/lib/sandfleet/images /etc/systemd/system -printf '%p %i %C@\n' 2>&1 | sort
+		systemctl show -p MainPID sandfleet.service`)
+}
+
+// unchanged returns a function that fails the test if a host has changed since.
+func unchanged(t *testing.T, hosts ...*lab.Host) func() {
+	t.Helper()
+	before := map[*lab.Host]string{}
+	for _, host := range hosts {
+		before[host] = fingerprint(t, host)
+	}
+	return func() {
+		t.Helper()
+		for host, was := range before {
+			if diff := cmp.Diff(was, fingerprint(t, host)); diff != "" {
+				t.Errorf("%s was changed:\n%s", host.Name, diff)
+			}
+		}
+	}
+}
+
+func assertRuns(t *testing.T, host *lab.Host) {
+	t.Helper()
+	if got := host.Run(t, "sandfleet run test -- echo hello"); got != "hello" {
+		t.Errorf("a sandbox on %s printed %q", host.Name, got)
+	}
+}
+
+func assertWarnings(t *testing.T, result harness.Result, want int) {
+	t.Helper()
+	if got := strings.Count(result.Text(), "Warning:"); got != want || result.Says("more similar warning") {
+		t.Errorf("got %d warnings, want %d: %s", got, want, result)
+	}
+}
+
+// imageWith is the test's image with one more file, which makes it another image.
+func imageWith(t *testing.T, content string) string {
+	return harness.Image(t, fmt.Sprintf(`files = { "/version" = { content = %q } }`, content))
+}
