@@ -19,6 +19,7 @@ func Resources() []func() resource.Resource {
 		newHostPool,
 		newGVisorRuntime,
 		newRootfsImage,
+		newEgressPolicy,
 		newSandboxProfile,
 	}
 }

@@ -28,6 +28,18 @@ type Verdict struct {
 	Reason string
 }
 
+// String gives a phrase such as "refused by deny[0]: the rule denies it".
+func (v Verdict) String() string {
+	outcome := "refused"
+	if v.Allowed {
+		outcome = "allowed"
+	}
+	if v.Rule == "protected" {
+		return outcome + " as protected: " + v.Reason
+	}
+	return outcome + " by " + v.Rule + ": " + v.Reason
+}
+
 // Decide judges a flow.
 func (p *Policy) Decide(f Flow, site Site) Verdict {
 	addr := Canonical(f.Addr)

@@ -25,11 +25,13 @@ func Main(version string) int {
 	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
 	internal.AddCommand(
 		sessionCommand(), daemonCommand(),
+		egressServiceCommand(),
 		runscCommand(),
 		superviseCommand(), cleanCommand(),
 	)
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
+		egressCommand(),
 		imageCommand(),
 		statusCommand(), capacityCommand(), uninstallCommand(),
 		internal,

@@ -13,8 +13,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"net/netip"
 	"regexp"
+	"slices"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/catalog"
@@ -120,12 +122,12 @@ func Detach(_ context.Context, id string) error {
 	return theGateway.Unplug(id)
 }
 
-// Attached lists the attachments, without their Netns.
+// Attached lists the attachments.
 func Attached() ([]Attachment, error) {
 	ports, err := theGateway.Ports()
 	attachments := make([]Attachment, len(ports))
 	for i, port := range ports {
-		attachments[i] = Attachment{ID: port.ID, Policy: port.Policy}
+		attachments[i] = Attachment{ID: port.ID, Policy: port.Policy, Netns: port.Netns}
 	}
 	return attachments, err
 }
@@ -150,6 +152,12 @@ func checkInstalled(name string) error {
 		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", name), "`sandfleet status` lists those that it has.")
 	}
 	return nil
+}
+
+// Policies lists the names of this host's policies.
+func Policies() []string {
+	all, _ := policies.All()
+	return slices.Sorted(maps.Keys(all))
 }
 
 // Inspect returns a policy as this host enforces it, with the facts about the

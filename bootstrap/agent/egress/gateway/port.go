@@ -23,7 +23,9 @@ type Port struct {
 	Format int    `json:"format"`
 	ID     string `json:"id"`
 	Policy string `json:"policy"`
-	Slot   int    `json:"slot"`
+	// Netns is the path that was plugged in. It may since have gone.
+	Netns string `json:"netns"`
+	Slot  int    `json:"slot"`
 	// Index is the link's interface index in the gateway. It is never used
 	// twice, so nothing keyed by it passes to a later sandbox.
 	Index int `json:"index"`
@@ -85,7 +87,7 @@ func (g Gateway) Plug(id, policy, path string) (Port, error) {
 		return Port{}, err
 	}
 	plan, err := g.Plan()
-	port := Port{Format: format, ID: id, Policy: policy}
+	port := Port{Format: format, ID: id, Policy: policy, Netns: path}
 	if err == nil {
 		err = Enter(g.Netns(), func() error { return g.create(plan, &port, ns) })
 	}
