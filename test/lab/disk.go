@@ -23,7 +23,7 @@ func (h *Host) varLib() string { return filepath.Join(h.dir, "lib") }
 // lowers lists the read-only parts of the host's root, topmost first.
 func (h *Host) lowers() []string {
 	dirs := []string{current.skeleton}
-	for _, layer := range []Layer{Engines, Tools, Python} {
+	for _, layer := range []Layer{Engines, Tools, Python, Clients} {
 		if slices.Contains(h.layers, layer) {
 			dirs = append(dirs, current.Assets.Layers[layer])
 		}

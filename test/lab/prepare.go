@@ -25,6 +25,7 @@ type Layer string
 
 // The layers. Each is an [Option] too.
 const (
+	Clients Layer = "clients" // curl, git and Python, to mount into sandboxes
 	Engines Layer = "engines" // Docker, containerd, Podman
 	Python  Layer = "python"  // what Ansible needs on a host
 	Tools   Layer = "tools"   // nft, ip, curl, tcsh, fish, systemd-resolved, D-Bus
@@ -34,6 +35,7 @@ var basePackages = []string{"systemd", "systemd-sysv", "openssh-server", "sudo"}
 
 // An apt pattern stands for a package that only some releases split off.
 var layerPackages = map[Layer][]string{
+	Clients: {"curl", "git", "python3"},
 	Engines: {"docker.io", "?exact-name(docker-cli)", "containerd", "podman", "containernetworking-plugins", "iptables", "dbus"},
 	Python:  {"python3", "nftables"},
 	Tools:   {"nftables", "iproute2", "curl", "tcsh", "fish", "?exact-name(systemd-resolved)", "dbus"},
