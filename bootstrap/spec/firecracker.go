@@ -26,7 +26,7 @@ const (
 	// DefaultBootTimeout is ample for a loaded host with hardware virtualisation.
 	DefaultBootTimeout = 30 * time.Second
 	// MaxBootTimeout is how long a supervisor waits for any runtime.
-	MaxBootTimeout = 5 * time.Minute
+	MaxBootTimeout = 15 * time.Minute
 
 	// maxKernelArgs leaves half of the kernel's limit to us and to Firecracker.
 	maxKernelArgs = 1024

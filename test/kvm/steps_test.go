@@ -1,0 +1,120 @@
+//go:build linux && kvm
+
+package kvm
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// findVMM defines "vmm ID", which prints the /proc directory of a sandbox's Firecracker.
+const findVMM = `vmm() { for p in /proc/[0-9]*; do grep -qs "$1" $p/cgroup && grep -qsx firecracker $p/comm && echo $p && return; done; }
+`
+
+func (f *fleet) testJail(t *testing.T) {
+	f.Script(t, findVMM+`
+		id=$(create plain)
+		eventually warm_ids warm
+		p=$(vmm "$id") other=$(vmm "$(warm_ids warm)")
+		has $p/status '^Uid:(\s+18[0-9]{8}){4}$' '^Gid:(\s+18[0-9]{8}){4}$' '^CapEff:\s+0+$'
+		[ "$(grep ^Uid: $p/status)" != "$(grep ^Uid: $other/status)" ] || fail "two microVMs share a uid"
+		lacks $p/cmdline no-seccomp
+		has $p/status '^NoNewPrivs:\s+1$'
+		for ns in mnt net; do [ "$(readlink $p/ns/$ns)" != "$(readlink /proc/1/ns/$ns)" ] || fail "it shares the host's $ns namespace"; done
+		not test -e $p/root/etc
+		has $p/mountinfo ' /rootfs.ext4 ro,' ' /kernel ro,'
+		prints "$(stat -Lc %d:%i /var/lib/sandfleet/rootfs/test.ext4)" stat -c %d:%i $p/root/rootfs.ext4
+		lacks /proc/1/mountinfo "$id"
+
+		group=/sys/fs/cgroup$(cut -d: -f3 $p/cgroup)
+		has "$group/cpu.max" "^${MILLICPUS}00 100000$"
+		[ "$(cat "$group/memory.max")" -le $((MEMORY_MIB << 20)) ] || fail "memory.max is $(cat "$group/memory.max")"
+
+		exits 0 sandfleet exec "$id" -- cat /proc/cmdline
+		has out sandfleet.port=
+		# The guest's own kernel enforces the limit, so the sandbox outlives it.
+		exits 137 sandfleet exec "$id" --result-file result -- tail /dev/zero
+		outcome out_of_memory
+		prints alive sandfleet exec "$id" -- echo alive`)
+}
+
+func (f *fleet) testEgress(t *testing.T) { f.checkEgress(t, "plain") }
+
+func (f *fleet) checkEgress(t *testing.T, profile string) {
+	script := fmt.Sprintf(`
+		id=$(create %s)
+		exits 0 sandfleet exec "$id" -- sh -c 'echo | nc -w 30 %[2]s 22'
+		has out ^SSH-2.0
+		not sandfleet exec "$id" -- nc -w 5 %[2]s 23 2>/dev/null
+		logged() { sandfleet egress log --json >log && grep -Eq "$1" log; }
+		eventually logged '\b23\b'
+	`, profile, f.ownAddress)
+	if f.outside != nil {
+		script += fmt.Sprintf(`
+			prints "hello from allowed.example.com" sandfleet exec "$id" -- wget -qO- http://allowed.example.com/wanted
+			exits 1 sandfleet exec "$id" -- wget -qO- http://refused.example.com/forbidden
+			exits 1 sandfleet exec "$id" -- wget -T 10 -qO- http://%s/forbidden
+			exits 1 sandfleet exec "$id" -- wget -T 10 -qO- http://[%s]/forbidden
+		`, f.outside.Address, f.outside.Address6)
+	}
+	f.Script(t, script)
+	if f.outside != nil && len(f.outside.Requests("forbidden")) > 0 {
+		t.Errorf("refused requests arrived: %v", f.outside.Requests("forbidden"))
+	}
+}
+
+func (f *fleet) testGVisor(t *testing.T) {
+	f.Script(t, `
+		test -e /sys/fs/cgroup/cgroup.controllers || echo "this host does not have cgroup v2"
+		exits 3 sandfleet run test -- sh -c 'dmesg; exit 3'
+		has out gVisor
+		exits 137 sandfleet run test --result-file result -- tail /dev/zero
+		outcome out_of_memory`)
+	f.checkEgress(t, "test")
+}
+
+// testLeftovers ends sandboxes at different points of their boot.
+func (f *fleet) testLeftovers(t *testing.T) {
+	f.Script(t, "eventually warm_ids warm")
+	f.await(t, `[ "$(sandfleet ps --all --quiet | wc -l)" = 1 ]`)
+	before := f.run(t, footprint)
+	f.Script(t, findVMM+`
+		for delay in 1 3 6; do timeout -s KILL $delay sandfleet run plain -- sleep 999 || true; done 2>/dev/null
+		id=$(create plain)
+		p=$(vmm "$id")
+		kill -KILL "${p#/proc/}"
+		eventually gone "$id"
+		: >.created`)
+	eventually(t, func() error {
+		if now := f.run(t, footprint); now != before {
+			return fmt.Errorf("the host has:\n%s\nbefore it had:\n%s", now, before)
+		}
+		return nil
+	})
+}
+
+func (f *fleet) testDrift(t *testing.T) {
+	f.run(t, "rm /opt/sandfleet/runtimes/firecracker-*/jailer")
+	f.tf.Plan(t).AssertSays(t, runtimeAddress, "jailer")
+	f.tf.Apply(t)
+	f.tf.AssertEmptyPlan(t)
+}
+
+// testFailedUpgrade uses a kernel argument to take away the guest's root.
+func (f *fleet) testFailedUpgrade(t *testing.T) {
+	f.write(t, f.runtime(t, "module_blacklist=virtio_blk"))
+	f.tf.ApplyFails(t, "boot a microVM", "its console says", "/dev/vda")
+	f.Script(t, "prints still sandfleet run plain -- echo still")
+	f.write(t, f.runtime(t))
+	f.tf.Apply(t, "-parallelism=2")
+	f.tf.AssertEmptyPlan(t)
+}
+
+func (f *fleet) testReboot(t *testing.T) {
+	id := f.run(t, "sandfleet create plain")
+	f.reboot(t)
+	f.Script(t, "eventually warm_ids warm; eventually gone "+strings.TrimSpace(id))
+	f.checkEgress(t, "plain")
+	f.tf.AssertEmptyPlan(t)
+}
