@@ -98,6 +98,10 @@ func (m *firecrackerModel) goal(s *step, prior *firecrackerModel) (fleet.Goal, e
 	want := m.spec(s)
 	m.pin(s, want.Release.Digests())
 	return fleet.Goal{Identity: firecrackerIdentity(want), Spec: want, Uploads: func(_ context.Context, arch string) ([]fleet.Blob, error) {
+		if _, ok := want.Release[arch]; !ok && m.Version != nil {
+			return nil, spec.Fail("choose a file", fmt.Errorf("the host is %s, and the mirror had nothing for that when the version was pinned", arch),
+				"Move to a version that the mirror has for every architecture, or use source.")
+		}
 		return slices.Concat(s.blobs(arch, want.Release, m.Source), s.blobs(arch, want.Kernel, m.Kernel), s.blobs(arch, want.Initrd, m.Initrd)), nil
 	}}, nil
 }

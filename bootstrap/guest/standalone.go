@@ -81,6 +81,6 @@ func standaloneProgram(options system.Options, hostname string) (program, error)
 		stdio: [3]uintptr{0, 1, 2},
 	}
 	// So that the user can open /dev/stdout. A machine may have no console.
-	_ = os.Chown("/dev/console", int(account.uid), int(account.gid))
+	_ = os.Stdout.Chown(int(account.uid), int(account.gid))
 	return p, account.makeDir(p.dir)
 }
