@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,9 @@ import (
 // A snapshot maps each thing on a host ("file /etc/hosts", "link eth0") to a
 // description of its state.
 type snapshot map[string]string
+
+// onDemand matches the units that systemd starts and stops by itself.
+var onDemand = regexp.MustCompile(`^(systemd-|dbus\.|run-credentials-)`)
 
 // Leftovers lists how the host differs from when it was fresh, in files, units,
 // processes, mounts, cgroups, links, routes, nftables rules and network sysctls.
@@ -103,8 +107,7 @@ func (h *Host) snapshotUnits(s snapshot) error {
 		return fmt.Errorf("list units: %w", err)
 	}
 	for line := range strings.Lines(string(out)) {
-		// systemd starts its own helpers on demand, or at the first boot only.
-		if fields := strings.Fields(line); len(fields) > 2 && !strings.HasPrefix(fields[0], "systemd-") && !strings.HasPrefix(fields[0], "dbus.") {
+		if fields := strings.Fields(line); len(fields) > 2 && !onDemand.MatchString(fields[0]) {
 			s["unit "+fields[0]] = fields[2]
 		}
 	}
@@ -125,7 +128,7 @@ func (h *Host) snapshotMounts(s snapshot) error {
 func (h *Host) snapshotCgroups(s snapshot) {
 	for _, top := range h.running.cgroups {
 		for _, dir := range cgroupTree(top) {
-			if base := filepath.Base(dir); strings.HasPrefix(base, "systemd-") || strings.HasPrefix(base, "dbus.") {
+			if onDemand.MatchString(filepath.Base(dir)) {
 				continue
 			}
 			s["cgroup "+strings.TrimPrefix(dir, top)] = ""
