@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 
@@ -50,5 +51,9 @@ func Run(t *testing.T, c resource.TestCase) {
 			c.Steps[i].ExternalProviders = map[string]resource.ExternalProvider{"sandfleet": {Source: "sandfleet/sandfleet"}}
 		}
 	}
+	// The tool is killed when the thread that started it ends, and the lab ends
+	// the threads that it has taken into a namespace.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
 	resource.Test(t, c)
 }
