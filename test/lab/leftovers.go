@@ -97,6 +97,7 @@ func (h *Host) snapshot() (snapshot, error) {
 	}
 	s := snapshot{}
 	h.snapshotFiles(s)
+	delete(s, "file /run/systemd/transient") // systemd makes it on first use; what is in it counts
 	h.snapshotCgroups(s)
 	return s, errors.Join(h.snapshotUnits(s), h.snapshotMounts(s), h.InNetwork(s.addNetwork))
 }
