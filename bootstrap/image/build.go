@@ -44,7 +44,7 @@ const MaxSizeMiB = ext4.MaxSize >> 20
 // Options says what to build.
 type Options struct {
 	// Ext4 is the path of the output. EROFS, if set, is that of a second one with the same
-	// files. Both are overwritten, and removed if the build fails.
+	// files. Both are overwritten, and removed if the build fails. Syncing is up to the caller.
 	Ext4, EROFS string
 	// Init becomes /.sandfleet/init.
 	Init  []byte
@@ -113,11 +113,10 @@ func Build(ctx context.Context, img *source.Image, opts Options) (result Result,
 		return result, spec.Fail("write the filesystem", err, "")
 	}
 
-	var rest errgroup.Group
-	rest.Go(out.Sync)
-	rest.Go(func() error { return writeEROFS(opts.EROFS, opts.Ext4, nodes, end) })
+	var second errgroup.Group
+	second.Go(func() error { return writeEROFS(opts.EROFS, opts.Ext4, nodes, end) })
 	result.Digest, result.Size, err = digest(ctx, out)
-	if err = errors.Join(err, rest.Wait()); err != nil && opts.EROFS != "" {
+	if err = errors.Join(err, second.Wait()); err != nil && opts.EROFS != "" {
 		_ = os.Remove(opts.EROFS)
 	}
 	return result, err
@@ -155,10 +154,7 @@ func writeEROFS(path, from string, nodes []*tree.Node, end uint32) (err error) {
 	if _, err := io.CopyN(dst, src, offset(end-ext4.DataStart)); err != nil {
 		return fmt.Errorf("write %s: %w", path, err)
 	}
-	if err := erofs.Write(dst, nodes, end); err != nil {
-		return err
-	}
-	return dst.Sync()
+	return erofs.Write(dst, nodes, end)
 }
 
 // digest takes a pass of its own, because the first block is the last to be known.

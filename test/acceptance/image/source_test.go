@@ -85,7 +85,8 @@ func TestBadArgumentsFailAtPlan(t *testing.T) {
 		named("case", from("registry.example.com/Python")),
 		named("scheme", from("https://registry.example.com/python")),
 		named("files", from("registry.example.com/python"), "size_mib = 0",
-			`files = { "etc/motd" = { content = "" }, "/.sandfleet/init" = { content = "" }, "/a" = { content = "", mode = "rw" } }`))
+			`files = { "etc/motd" = { content = "" }, "/.sandfleet/init" = { content = "" } }`),
+		named("mode", from("registry.example.com/python"), `files = { "/a" = { content = "", mode = "rw" } }`))
 	tf.PlanFails(t, "No attribute specified", "write one in lower case", "has no scheme", "size_mib value must be between",
 		`"etc/motd" cannot name a file`, "belongs to the init", `"rw" is not a file mode`)
 

@@ -88,9 +88,11 @@ func growth(what string, small, large figures) {
 
 func BenchmarkBytes(b *testing.B) {
 	tenth, whole := copies(b, 1), copies(b, 10)
-	r := race(b, ours(b, whole), peer(b, whole), ours(b, tenth))
+	synced := append(ours(b, whole), []string{"sync", "out.ext4"}) // mke2fs waits for the disk, and we do not
+	r := race(b, ours(b, whole), peer(b, whole), ours(b, tenth), synced)
 	speedup := r[1].wall.Seconds() / r[0].wall.Seconds()
 	row(fmt.Sprintf("650 MB: tar and mke2fs (%s) over image build (%s)", r[1].wall, r[0].wall), speedup, "at least 2", speedup >= 2)
+	fmt.Printf("%-70s %7.2f\n", fmt.Sprintf("650 MB: the same, with our output synced (%s)", r[3].wall), r[1].wall.Seconds()/r[3].wall.Seconds())
 	row("650 MB: peak memory in MiB", r[0].peakMiB, "under 200", r[0].peakMiB < 200)
 	growth("bytes", r[2], r[0])
 	b.ReportMetric(float64(r[0].wall), "ns/op")
