@@ -28,15 +28,22 @@ const (
 )
 
 // impatient is a provider that does not wait long for a host that is down.
-func impatient(t *testing.T, extra ...string) string {
-	return harness.Provider(t, append(extra, `connect_timeout = "5s"`, `boot_timeout = "1s"`)...)
+func impatient(t *testing.T) string { return providerAs(lab.Login, lab.ClientKey(t)) }
+
+func providerAs(user string, key lab.Key) string {
+	return fmt.Sprintf(`provider "sandfleet" {
+		ssh = { user = %q, private_key_file = %q, connect_timeout = "10s", boot_timeout = "1s" }
+	}
+	`, user, key.File)
 }
 
-// everything is one of each resource that lives in a pool.
-func everything(t *testing.T) string {
-	return strings.Join([]string{
-		harness.GVisor(t), harness.Image(t), harness.Policy(`allow = [{ cidrs = ["198.51.100.0/24"] }]`), harness.Profile(harness.WithPolicy),
-	}, "\n")
+// everything is one of each resource that lives in a pool. Each has the version
+// in its content, but for the runtime, and a sandbox finds it in /version.
+func everything(t *testing.T, version int) string {
+	return harness.GVisor(t) +
+		harness.Image(t, fmt.Sprintf(`files = { "/version" = { content = "%d" } }`, version)) +
+		harness.Policy(fmt.Sprintf(`allow = [{ cidrs = ["198.51.100.0/24"], ports = [%d] }]`, 8000+version)) +
+		harness.Profile(harness.WithPolicy, "limits = { cpus = 0.5 }")
 }
 
 func entry(name string, host *lab.Host, extra ...string) string {
@@ -109,10 +116,11 @@ func unchanged(t *testing.T, hosts ...*lab.Host) func() {
 	}
 }
 
-func assertRuns(t *testing.T, host *lab.Host) {
+// assertRuns checks that a sandbox starts, and has one of the versions.
+func assertRuns(t *testing.T, host *lab.Host, versions ...string) {
 	t.Helper()
-	if got := host.Run(t, "sandfleet run test -- echo hello"); got != "hello" {
-		t.Errorf("a sandbox on %s printed %q", host.Name, got)
+	if got := host.Run(t, "sandfleet run test -- cat /version"); !slices.Contains(versions, got) {
+		t.Errorf("a sandbox on %s has version %q, want one of %q", host.Name, got, versions)
 	}
 }
 
@@ -121,9 +129,4 @@ func assertWarnings(t *testing.T, result harness.Result, want int) {
 	if got := strings.Count(result.Text(), "Warning:"); got != want || result.Says("more similar warning") {
 		t.Errorf("got %d warnings, want %d: %s", got, want, result)
 	}
-}
-
-// imageWith is the test's image with one more file, which makes it another image.
-func imageWith(t *testing.T, content string) string {
-	return harness.Image(t, fmt.Sprintf(`files = { "/version" = { content = %q } }`, content))
 }

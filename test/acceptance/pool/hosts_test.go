@@ -1,0 +1,130 @@
+//go:build linux
+
+package pool
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+func TestHostsComeAndGo(t *testing.T) {
+	t.Parallel()
+	hosts := lab.NewHosts(t, 2)
+	a, b := hosts[0], hosts[1]
+	resources := everything(t, 1)
+	tf := harness.New(t, impatient(t), harness.Pool(hosts[:1]), resources)
+	write := func(entries ...string) {
+		tf.Write(t, impatient(t), harness.PoolOf(entries, "trust_on_first_use = true"), resources,
+			fmt.Sprintf(`resource "terraform_data" "b" { input = %q }`, b.Address))
+	}
+	tf.Apply(t)
+
+	t.Run("added, at an address that the plan does not know", func(t *testing.T) {
+		defer unchanged(t, a)()
+		write(entry("a", a), `b = { address = terraform_data.b.output, instance_id = "1" }`)
+		planTouches(t, tf, all("b"))
+		tf.Must(t, "apply", "plan")
+		assertStates(t, tf, profile, "a=ready b=ready")
+		tf.AssertAttributes(t, pool, map[string]string{"ref.hosts.b.host_key": b.HostKey})
+	})
+
+	t.Run("replaced by a new machine", func(t *testing.T) {
+		defer unchanged(t, a)()
+		b.Wipe(t)
+		result := tf.AssertEmptyPlan(t)
+		result.AssertSays(t, `host "b"`, "key")
+		assertWarnings(t, result, 1)
+		write(entry("a", a), `b = { address = terraform_data.b.output, instance_id = "2" }`)
+		planTouches(t, tf, all("b"))
+		tf.Must(t, "apply", "plan")
+		assertRuns(t, b, "1")
+	})
+
+	t.Run("renamed, readdressed and drained", func(t *testing.T) {
+		a.Run(t, "sandfleet create test --name task")
+		write(fmt.Sprintf(`first = { address = %q, host_key = %q }`, a.Address6, a.HostKey), entry("b", b, "drain = true"))
+		assertWarnings(t, tf.Apply(t), 0)
+		assertStates(t, tf, profile, "b=drained first=ready")
+		a.Run(t, "sandfleet exec task -- true")
+		if result := b.Exec(t, "sandfleet run test -- true"); result.Code != 75 {
+			t.Errorf("a drained host: %s", result)
+		}
+	})
+
+	t.Run("removed, once its sandbox has finished", func(t *testing.T) {
+		defer unchanged(t, b)()
+		// The task ends by itself when it sees the host closing to new ones.
+		a.Run(t, "sandfleet kill task")
+		task := a.Command("sh", "-c", `(until sandfleet capacity | grep -q drained; do sleep 0.1; done; sleep 1) | sandfleet run test -- cat`)
+		if err := task.Start(); err != nil {
+			t.Fatal(err)
+		}
+		write(entry("b", b, "drain = true"))
+		planTouches(t, tf, map[string]string{})
+		tf.Must(t, "apply", "plan")
+		if err := task.Wait(); err != nil {
+			t.Errorf("the sandbox was not left to finish: %v", err)
+		}
+		assertStates(t, tf, profile, "b=drained")
+		a.AssertClean(t)
+		tf.AssertEmptyPlan(t)
+	})
+}
+
+func TestDeadHostsBlockNothing(t *testing.T) {
+	t.Parallel()
+	hosts := lab.NewHosts(t, 3)
+	const capacity = `data "sandfleet_capacity" "now" { pool = sandfleet_host_pool.test.ref }`
+	tf := harness.New(t, impatient(t), harness.Pool(hosts), harness.Image(t), capacity)
+	tf.Apply(t)
+	hosts[1].Cut(t)
+	hosts[2].Cut(t)
+
+	result := tf.AssertEmptyPlan(t)
+	result.AssertSays(t, "Could not read 2 hosts", `"b"`, `"c"`)
+	assertWarnings(t, result, 1)
+
+	tf.Write(t, impatient(t), harness.Pool(hosts[:2]), harness.Image(t), capacity)
+	tf.Apply(t).AssertSays(t, `Forgot 1 host of pool "test"`, `host "c"`)
+	assertStates(t, tf, image, "a=ready b=ready")
+	tf.AssertAttributes(t, "data.sandfleet_capacity.now", map[string]string{"hosts.a.state": "ready", "hosts.b.state": "unreachable", "hosts.b.fits": "0"})
+
+	// A key that no host accepts is our fault, and must not make us forget them.
+	tf.Write(t, providerAs(lab.Login, lab.NewKey(t)), harness.Pool(hosts[:2]), harness.Image(t))
+	if result := tf.Run(t, "destroy", "-auto-approve", "-no-color"); result.Code == 0 || !result.Says("Could not remove") {
+		t.Errorf("destroy with a wrong key: %s", result)
+	}
+
+	tf.Write(t, impatient(t), harness.Pool(hosts[:2]), harness.Image(t))
+	tf.Destroy(t).AssertSays(t, `Forgot 1 host of pool "test"`, `host "b"`)
+	hosts[0].AssertClean(t)
+}
+
+func TestMistypedAddressWipesNothing(t *testing.T) {
+	t.Parallel()
+	hosts := lab.NewHosts(t, 2)
+	a, spare := hosts[0], hosts[1]
+	spare.Cut(t)
+	tf := harness.New(t, impatient(t), harness.Pool(hosts[:1]))
+	tf.Apply(t)
+	aUnchanged := unchanged(t, a)
+
+	tf.Write(t, impatient(t), harness.Pool(hosts[1:]))
+	tf.ApplyFails(t, `host "a"`)
+	assertStates(t, tf, pool, "a=unreachable")
+	aUnchanged()
+
+	spare.Reconnect(t)
+	tf.Apply(t)
+	a.AssertClean(t)
+
+	tf.Write(t, impatient(t), harness.PoolOf([]string{entry("a", spare), fmt.Sprintf(`b = { address = %q, host_key = %q }`, spare.Address6, spare.HostKey)}))
+	spareUnchanged := unchanged(t, spare)
+	tf.ApplyFails(t, `host "b": join the pool: it is the same machine as host "a"`)
+	tf.Write(t, impatient(t), harness.Pool(hosts[1:]))
+	tf.Apply(t)
+	spareUnchanged()
+}
