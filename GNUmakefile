@@ -48,6 +48,7 @@ bench: ## Measure sandfleet against the usual tools (root)
 	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 60m $(TESTFLAGS) ./test/bench/...
 
 demo: ## Apply the quickstart to three lab hosts and run sandboxes there (root or sudo)
+	@echo "== Building the provider and its agent (a few minutes the first time)"
 	@$(MAKE) --no-print-directory install PLUGIN_DIR=bin/demo/plugins AGENTS="$$(go env GOARCH)" >/dev/null
 	@go build -o bin/demo/lab ./test/demo
 	@scripts/demo start $(call tool,$(or $(SANDFLEET_TEST_TOOL),terraform-or-tofu))
