@@ -197,7 +197,7 @@ func (r *hostPool) Delete(ctx context.Context, req resource.DeleteRequest, resp 
 	members := m.membership(ctx, memory, diags)
 	members.DrainTimeout = 0
 	r.dismiss(ctx, fleet.Pool{UID: members.UID, Name: members.Name}, memory.Leaving, memory.Imported, diags)
-	left := r.shared.Fleet.Leave(ctx, members, nil)
+	left := r.shared.Fleet.Leave(ctx, members, fleet.Pool{})
 	reportRemoval(ctx, r.shared.Fleet, members.Pool, m.label(), left, left.Blocks(len(members.Hosts)), diags)
 }
 

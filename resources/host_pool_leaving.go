@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"slices"
 	"sync"
 
@@ -68,29 +67,22 @@ func (m poolMemory) departures(before, now fleet.Pool) []departure {
 // dismiss cleans the hosts that have left a pool, and returns those that have to
 // wait for a later apply. A host that cannot be cleaned is forgotten.
 func (r *hostPool) dismiss(ctx context.Context, pool fleet.Pool, leaving []departure, adopt bool, diags *diag.Diagnostics) (waiting []departure) {
-	f, staying := r.shared.Fleet, map[string]bool{}
-	for name := range pool.Hosts {
-		if report := f.Host(pool, name).Seen(); report != nil {
-			staying[report.Boot] = true
-		}
-	}
-	results := make([]fleet.Failures, len(leaving))
+	f, results := r.shared.Fleet, make([]fleet.Failures, len(leaving))
 	var wg sync.WaitGroup
 	for i, d := range leaving {
-		// Until the name's new address answers, it may be this same machine, mistyped.
-		if _, moved := pool.Hosts[d.Name]; moved && f.Host(pool, d.Name).Seen() == nil {
-			waiting = append(waiting, d)
-			continue
-		}
-		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, staying) })
+		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, pool) })
 	}
 	wg.Wait()
 	forgotten, retried := fleet.Failures{}, fleet.Failures{}
 	for i, d := range leaving {
-		if failure := results[i][d.Name]; failure != nil && (failure.Code == spec.Busy || ctx.Err() != nil) {
+		switch failure := results[i][d.Name]; {
+		case failure == nil:
+		case failure.Code == spec.Waiting:
+			waiting = append(waiting, d)
+		case failure.Code == spec.Busy || ctx.Err() != nil:
 			retried[d.Name], waiting = failure, append(waiting, d)
-		} else {
-			maps.Copy(forgotten, results[i])
+		default:
+			forgotten[d.Name] = failure
 		}
 	}
 	label := fmt.Sprintf("hosts from pool %q", pool.Name)

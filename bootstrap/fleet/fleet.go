@@ -34,7 +34,6 @@ type Fleet struct {
 	links    memo[linkKey, *link]
 	binaries memo[string, func() ([]byte, error)]
 	rollouts memo[string, *rollout] // by the pool's uid
-	machines memo[string, *Host]    // by Report.Boot
 	warned   sync.Map
 	spool    spool
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -75,8 +76,8 @@ func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
 		}()
 	}
 	// Two names for one machine would take turns at undoing each other.
-	if twin := f.machines.get(h.Seen().Boot, func() *Host { return h }); twin.link != h.link && h.Seen().InPool(m.UID) {
-		return spec.Fail("join the pool", fmt.Errorf("it is the same machine as host %q", twin.Name), "List it once.")
+	if twin, _ := f.twin(ctx, m.Pool, h); twin != "" {
+		return spec.Fail("join the pool", fmt.Errorf("it is the same machine as host %q", twin), "List it once.")
 	}
 	return h.apply(ctx, f.member(m, h.Name), spec.Change{Pool: m.UID, Adopt: m.Adopt}, Goal{Spec: m.Specs[h.Name]})
 }
@@ -96,9 +97,27 @@ func (f *Fleet) Finish(ctx context.Context, pool Pool, names []string) {
 	})
 }
 
-// Leave cleans every host of leaving entirely, except the machines whose Boot is
-// in staying: those are still in the pool, under another address.
-func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying map[string]bool) Failures {
+// twin returns the host of a pool that is the same machine as h, reached at
+// another address, or "". It asks the host that the machine knows itself as, and
+// fails if that one cannot say.
+func (f *Fleet) twin(ctx context.Context, pool Pool, h *Host) (string, error) {
+	report := h.Seen()
+	held, _ := report.Find(spec.KindPool, "")
+	name := held.Outputs[spec.OutputHost]
+	if _, listed := pool.Hosts[name]; !listed || held.Token != pool.UID || f.Host(pool, name).link == h.link {
+		return "", nil
+	}
+	other, err := f.Host(pool, name).Report(ctx)
+	if err != nil || other.Boot != report.Boot {
+		return "", err
+	}
+	return name, nil
+}
+
+// Leave cleans the hosts of leaving entirely, except a machine that is in staying
+// under another address. While that cannot be told, because the address that may
+// be its new one does not answer, its failure has the code Waiting.
+func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying Pool) Failures {
 	removal := spec.Removal{Kind: spec.KindPool, Token: leaving.UID, Grace: leaving.DrainTimeout}
 	if leaving.Adopt {
 		removal.Adopt = leaving.Name
@@ -108,8 +127,19 @@ func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying map[strin
 		if spec.CodeOf(err) == spec.NoAgent { // our files may have outlived the agent
 			err = h.deliver(ctx)
 		}
-		if err != nil || staying[h.Seen().Boot] {
+		if err != nil {
 			return err
+		}
+		twin, err := f.twin(ctx, staying, h)
+		if err != nil {
+			return spec.Fail("wait for its successor", err, "").With(spec.Waiting)
+		}
+		// A rollout may have stopped before it told the machine its new name.
+		if twin != "" || slices.ContainsFunc(staying.Names(), func(name string) bool {
+			other := f.Host(staying, name).Seen()
+			return other != nil && other.Boot == h.Seen().Boot
+		}) {
+			return nil
 		}
 		h.log(ctx, "leaving the pool")
 		_, err = h.change(ctx, spec.PathRemove, removal)

@@ -117,6 +117,7 @@ func TestAgentUpgrade(t *testing.T) {
 	release()
 
 	hosts[1].WriteFile(t, "/etc/systemd/system/sandfleet.service.d/only-older.conf", "[Service]\nExecStartPre=/usr/bin/test /opt/sandfleet/bin/sandfleet -ef "+older+"\n", 0o644)
+	hosts[1].Run(t, "systemctl daemon-reload")
 	tf.ApplyFails(t, `host "b": start sandfleet.service`)
 	assertStates(t, tf, pool, "a=ready b=failed c=pending")
 	for i, want := range []bool{false, true, true} {
