@@ -37,8 +37,8 @@ func example(t *testing.T, name string, cpus float64) string {
 func TestCodingTaskExample(t *testing.T) {
 	t.Parallel()
 	hosts := lab.NewHosts(t, 2, lab.CPUs(1), lab.User("ann", "callers"))
-	harness.New(t, harness.Provider(t), harness.Pool(hosts, noReserve, `access = { group = "callers" }`),
-		harness.GVisor(t), harness.Image(t), example(t, "coding-task", 1)).Apply(t)
+	apply(t, harness.Provider(t), harness.Pool(hosts, noReserve, `access = { group = "callers" }`),
+		harness.GVisor(t), harness.Image(t), example(t, "coding-task", 1))
 
 	dir := t.TempDir()
 	repository, results, knownHosts := filepath.Join(dir, "repo"), filepath.Join(dir, "results.tar"), filepath.Join(dir, "known_hosts")

@@ -25,12 +25,12 @@ func TestBehaviour(t *testing.T) {
 	target := suite.Target{Host: host, Runtime: "sandfleet_gvisor_runtime.test.ref", CPUs: 0.2, MemoryMiB: 128, Slowness: 1, Parallel: true}
 	target.Prepare(t)
 	installMCPServer(t, host)
-	harness.New(t, harness.Provider(t),
+	apply(t, harness.Provider(t),
 		harness.Pool([]*lab.Host{host}, noReserve, `access = { group = "callers", read_only_group = "planners" }`),
 		harness.GVisor(t), harness.Image(t),
 		harness.Policy(`allow = [{ domains = ["`+server.Name+`"], ports = [80] }]`),
 		target.Profiles(), example(t, "mcp-server", 0.2),
-	).Apply(t)
+	)
 
 	target.Run(t)
 	for name, test := range map[string]func(*testing.T){
@@ -46,6 +46,14 @@ func TestBehaviour(t *testing.T) {
 			test(t)
 		})
 	}
+}
+
+// apply runs init again, for the modules.
+func apply(t *testing.T, parts ...string) {
+	t.Helper()
+	tf := harness.New(t, parts...)
+	tf.Init(t)
+	tf.Apply(t)
 }
 
 func script(t *testing.T, name string) string {
