@@ -47,8 +47,7 @@ func TestFirecracker(t *testing.T) {
 	fresh := f.run(t, footprint)
 	f.Prepare(t)
 	f.write(t, f.runtime(t))
-	f.tf.Apply(t, "-parallelism=2")
-	f.tf.AssertEmptyPlan(t)
+	f.converge(t)
 
 	f.Run(t)
 	t.Run("jail", f.testJail)
@@ -90,6 +89,25 @@ func newFleet(t *testing.T) *fleet {
 }
 
 func (f *fleet) write(t *testing.T, runtime string) { f.tf.Write(t, append(f.common, runtime)...) }
+
+// apply has no time limit, unlike the harness's: it boots several microVMs.
+func (f *fleet) apply(t *testing.T) harness.Result {
+	cmd := f.tf.Command(t, "apply", "-auto-approve", "-parallelism=2")
+	output, err := cmd.CombinedOutput()
+	if cmd.ProcessState == nil {
+		t.Fatal(err)
+	}
+	return harness.Result{Result: lab.Result{Stdout: string(output), Code: cmd.ProcessState.ExitCode()}}
+}
+
+func (f *fleet) converge(t *testing.T) {
+	t.Helper()
+	if result := f.apply(t); result.Code != 0 {
+		t.Fatalf("apply: %s", result)
+	}
+	f.tf.AssertEmptyPlan(t)
+	t.Log("applied, and the plan is empty")
+}
 
 // runtime has a nested host download its version from the lab's mirror.
 func (f *fleet) runtime(t *testing.T, kernelArgs ...string) string {

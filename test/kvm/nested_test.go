@@ -88,7 +88,8 @@ func (m *nestedMachine) start(t *testing.T) {
 	kernel := guestkernel.Prepared()
 	clock, err := guestkernel.ClockArgument()
 	must(t, err)
-	m.qemu = exec.Command("qemu-system-x86_64", "-M", "q35", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "4096",
+	// Five-level paging and AVX2 only slow an emulated processor down.
+	m.qemu = exec.Command("qemu-system-x86_64", "-M", "q35", "-accel", "tcg", "-cpu", "max,la57=off,avx2=off", "-smp", "2", "-m", "4096",
 		"-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(m.dir, "console"),
 		"-kernel", kernel.ELF(), "-initrd", kernel.Initrd(),
 		"-append", "console=ttyS0 quiet panic=-1 mitigations=off root=/dev/vda rw init=/lib/systemd/systemd "+clock,

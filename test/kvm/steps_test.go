@@ -97,18 +97,16 @@ func (f *fleet) testLeftovers(t *testing.T) {
 func (f *fleet) testDrift(t *testing.T) {
 	f.run(t, "rm /opt/sandfleet/runtimes/firecracker-*/jailer")
 	f.tf.Plan(t).AssertSays(t, runtimeAddress, "jailer")
-	f.tf.Apply(t)
-	f.tf.AssertEmptyPlan(t)
+	f.converge(t)
 }
 
 // testFailedUpgrade uses a kernel argument to take away the guest's root.
 func (f *fleet) testFailedUpgrade(t *testing.T) {
 	f.write(t, f.runtime(t, "module_blacklist=virtio_blk"))
-	f.tf.ApplyFails(t, "boot a microVM", "its console says", "/dev/vda")
+	f.apply(t).AssertSays(t, "boot a microVM", "its console says", "/dev/vda")
 	f.Script(t, "prints still sandfleet run plain -- echo still")
 	f.write(t, f.runtime(t))
-	f.tf.Apply(t, "-parallelism=2")
-	f.tf.AssertEmptyPlan(t)
+	f.converge(t)
 }
 
 func (f *fleet) testReboot(t *testing.T) {
