@@ -75,11 +75,13 @@ vulncheck: ## Look for known vulnerabilities; needs Go's online database
 
 docs: ## Generate docs/ from the schemas, templates/ and examples/
 	$(with_terraform) $(call tool,tfplugindocs) generate --provider-name sandfleet
+	go run ./test/moduledocs modules/*/
 
 docs-check: ## Check that docs/ is current and fit for the registry
 	$(with_terraform) $(call tool,tfplugindocs) generate --provider-name sandfleet --rendered-website-dir bin/docs >/dev/null
 	@diff -ru docs bin/docs || { echo 'docs/ is out of date: run "make docs"'; exit 1; }
 	$(with_terraform) $(call tool,tfplugindocs) validate --provider-name sandfleet
+	go run ./test/moduledocs -check modules/*/
 
 dist: ## Write the registry's release files to dist/ [VERSION=...] [GPG_FINGERPRINT=...]
 	VERSION=$(VERSION) $(call tool,goreleaser) release --snapshot --clean $(if $(GPG_FINGERPRINT),,--skip=sign)

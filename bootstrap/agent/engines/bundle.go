@@ -49,6 +49,13 @@ func (b *bundle) pod() string {
 	return cmp.Or(b.Annotations["io.kubernetes.cri.sandbox-id"], b.Annotations["io.kubernetes.cri-o.SandboxID"])
 }
 
+// systemdCgroup reports whether the cgroup is given as "slice:prefix:name", on
+// a host where runsc can ask systemd for it. gVisor's shim does not pass that
+// on from the kubelet, and a pod would land outside the cgroup of its limits.
+func (b *bundle) systemdCgroup() bool {
+	return b.Linux != nil && strings.Contains(b.Linux.CgroupsPath, ".slice:") && exists("/sys/fs/cgroup/cgroup.controllers")
+}
+
 // ownNetwork gives the container a new network namespace, and the file at
 // resolver as its resolv.conf. It returns the path of the namespace that the
 // engine meant it to join, if any, and refuses what would bypass a policy.

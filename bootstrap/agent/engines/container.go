@@ -31,6 +31,8 @@ type container struct {
 	ID       string      `json:"id"`
 	// Root is runsc's state directory, which the engine chooses.
 	Root string `json:"root"`
+	// SystemdCgroup says that its cgroup is a systemd scope.
+	SystemdCgroup bool `json:"systemd_cgroup,omitempty"`
 	// Routed says that the namespace which the engine offered had a way out.
 	Routed bool `json:"routed,omitempty"`
 }

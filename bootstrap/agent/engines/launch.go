@@ -85,6 +85,7 @@ func (l launcher) create(call call) (container, error) {
 	if err != nil {
 		return c, err
 	}
+	c.SystemdCgroup = bundle.systemdCgroup()
 	if pod, found := findContainer(l.engine, bundle.pod()); found {
 		// It joins a running sandbox, which only its own release can talk to.
 		c.Bundle, c.Platform = pod.Bundle, pod.Platform
@@ -99,6 +100,9 @@ func (l launcher) create(call call) (container, error) {
 
 func (c container) flags() []string {
 	flags := []string{"--platform=" + c.Platform}
+	if c.SystemdCgroup {
+		flags = append(flags, "--systemd-cgroup")
+	}
 	if c.Policy != "" {
 		flags = append(flags, "--network=sandbox", "--net-raw=false", "--host-uds=none", "--allow-flag-override=false")
 	}

@@ -1,0 +1,93 @@
+# Needs hosts, images with an entry "shell", and gvisor as variables, and SSH
+# credentials in the environment.
+
+variables {
+  name = "module-test"
+}
+
+run "rejects_an_unknown_isolation" {
+  command = plan
+
+  variables {
+    isolation = "runc"
+  }
+
+  expect_failures = [var.isolation]
+}
+
+run "rejects_firecracker_without_a_kernel" {
+  command = plan
+
+  variables {
+    isolation = "firecracker"
+  }
+
+  expect_failures = [var.isolation]
+}
+
+run "rejects_an_image_from_nowhere" {
+  command = plan
+
+  variables {
+    images = { shell = {} }
+  }
+
+  expect_failures = [var.images]
+}
+
+run "firecracker_takes_the_place_of_gvisor" {
+  command = plan
+
+  variables {
+    isolation = "firecracker"
+    firecracker = {
+      kernel = { amd64 = { url = "https://mirror.example.com/vmlinux", checksum = "sha256:${sha256("kernel")}" } }
+    }
+  }
+
+  assert {
+    condition     = length(sandfleet_firecracker_runtime.this) == 1 && length(sandfleet_gvisor_runtime.this) == 0
+    error_message = "Only Firecracker should be installed."
+  }
+
+  assert {
+    condition     = sandfleet_host_pool.this.require.kvm
+    error_message = "A host without KVM should be refused."
+  }
+}
+
+run "defaults_are_safe" {
+  assert {
+    condition     = keys(output.ready_hosts) == keys(var.hosts)
+    error_message = "Every host should be ready: ${jsonencode(output.status)}"
+  }
+
+  assert {
+    condition     = sandfleet_sandbox_profile.this["shell"].egress_policy == null && sandfleet_sandbox_profile.this["shell"].user == null
+    error_message = "A sandbox should have no network, and the provider's unprivileged user."
+  }
+
+  assert {
+    condition     = output.profiles["shell"].max_lifetime == "10m"
+    error_message = "A sandbox's lifetime should be bounded."
+  }
+}
+
+run "egress_gives_a_network" {
+  variables {
+    egress = {
+      allow  = [{ domains = ["packages.example.com"] }, { cidrs = ["198.51.100.0/24"], ports = [5432, "8000-8100"] }]
+      expect = { allowed = ["packages.example.com:443"], denied = ["paste.example.net:443"] }
+    }
+  }
+
+  assert {
+    condition     = output.egress_policy != null && sandfleet_sandbox_profile.this["shell"].egress_policy == output.egress_policy
+    error_message = "The profile should be under the policy."
+  }
+
+  assert {
+    condition     = keys(output.ready_hosts) == keys(var.hosts)
+    error_message = "Every host should be ready: ${jsonencode(output.status)}"
+  }
+}

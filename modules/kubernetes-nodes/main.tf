@@ -1,0 +1,21 @@
+resource "sandfleet_host_pool" "this" {
+  name               = var.name
+  hosts              = var.nodes
+  bastion            = var.bastion
+  trust_on_first_use = var.trust_on_first_use
+  rollout            = var.rollout
+  delivery           = var.downloads.delivery
+  proxy              = var.downloads.proxy
+  ca_certificates    = var.downloads.ca_certificates
+}
+
+resource "sandfleet_gvisor_runtime" "this" {
+  pool     = sandfleet_host_pool.this.ref
+  version  = var.gvisor.source == null ? var.gvisor.version : null
+  mirror   = var.gvisor.mirror
+  source   = var.gvisor.source
+  platform = var.gvisor.platform
+
+  # The cluster's NetworkPolicies filter its pods.
+  register = { containerd = { name = var.handler, unfiltered = true } }
+}

@@ -1,0 +1,65 @@
+locals {
+  node_selector = { "sandfleet/runtime-class" = var.runtime_class }
+
+  runtime_class = {
+    apiVersion = "node.k8s.io/v1"
+    kind       = "RuntimeClass"
+    metadata   = { name = var.runtime_class }
+    handler    = var.handler
+    scheduling = { nodeSelector = local.node_selector }
+  }
+
+  # Kubernetes takes the requests from the limits.
+  containers = {
+    for name, template in var.templates : name => merge(
+      {
+        name  = "sandbox"
+        image = template.image
+        env   = [for key, value in template.env : { name = key, value = value }]
+        resources = {
+          limits = {
+            cpu               = "${ceil(template.cpus * 1000)}m"
+            memory            = "${template.memory_mib}Mi"
+            ephemeral-storage = "${template.disk_mib}Mi"
+          }
+        }
+        securityContext = {
+          runAsUser                = template.run_as_user
+          runAsNonRoot             = template.run_as_user != 0
+          allowPrivilegeEscalation = false
+          capabilities             = { drop = ["ALL"] }
+        }
+      },
+      template.command == null ? {} : { command = template.command },
+    )
+  }
+
+  sandbox_templates = {
+    for name in keys(var.templates) : name => {
+      apiVersion = "extensions.agents.x-k8s.io/v1beta1"
+      kind       = "SandboxTemplate"
+      metadata   = { name = name, namespace = var.namespace }
+      spec = {
+        networkPolicyManagement = "Managed"
+        networkPolicy           = var.network_policy
+        podTemplate = {
+          spec = {
+            runtimeClassName             = var.runtime_class
+            automountServiceAccountToken = false
+            enableServiceLinks           = false
+            containers                   = [local.containers[name]]
+          }
+        }
+      }
+    }
+  }
+
+  sandbox_warm_pools = {
+    for name, template in var.templates : name => {
+      apiVersion = "extensions.agents.x-k8s.io/v1beta1"
+      kind       = "SandboxWarmPool"
+      metadata   = { name = name, namespace = var.namespace }
+      spec       = { replicas = template.warm, sandboxTemplateRef = { name = name } }
+    }
+  }
+}

@@ -1,0 +1,102 @@
+//go:build linux
+
+package engines_test
+
+import (
+	"strings"
+	"testing"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+// A kubelet makes the calls that Kubernetes makes.
+type kubelet struct{ cri.RuntimeServiceClient }
+
+func newKubelet(t *testing.T, host *lab.Host) kubelet {
+	t.Helper()
+	conn, err := grpc.NewClient("unix://"+host.Path("/run/containerd/containerd.sock"),
+		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { conn.Close() })
+	return kubelet{cri.NewRuntimeServiceClient(conn)}
+}
+
+func podConfig(name string) *cri.PodSandboxConfig {
+	return &cri.PodSandboxConfig{Metadata: &cri.PodSandboxMetadata{Name: name, Uid: name, Namespace: "default"}, Linux: &cri.LinuxPodSandboxConfig{}}
+}
+
+// runPod starts a pod with one container, and returns the IDs of both.
+func (k kubelet) runPod(t *testing.T, name, handler string) (pod, container string) {
+	t.Helper()
+	sandbox, err := k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig(name), RuntimeHandler: handler})
+	if err != nil {
+		t.Fatal(err)
+	}
+	created, err := k.CreateContainer(t.Context(), &cri.CreateContainerRequest{
+		PodSandboxId:  sandbox.PodSandboxId,
+		SandboxConfig: podConfig(name),
+		Config:        &cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: "main"}, Image: &cri.ImageSpec{Image: image}},
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if _, err := k.StartContainer(t.Context(), &cri.StartContainerRequest{ContainerId: created.ContainerId}); err != nil {
+		t.Fatal(err)
+	}
+	return sandbox.PodSandboxId, created.ContainerId
+}
+
+func (k kubelet) exec(t *testing.T, container, script string) string {
+	t.Helper()
+	result, err := k.ExecSync(t.Context(), &cri.ExecSyncRequest{ContainerId: container, Cmd: []string{"sh", "-c", script}, Timeout: 60})
+	if err != nil || result.ExitCode != 0 {
+		t.Fatalf("%s: %v, %v", script, result, err)
+	}
+	return string(result.Stdout)
+}
+
+func TestContainerd(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	// Docker's own packages tie the two units together like this.
+	host.WriteFile(t, "/etc/systemd/system/dependent.service", "[Unit]\nRequires=containerd.service\n[Service]\nExecStart=sleep 3600\n", 0o644)
+	host.Run(t, "systemctl daemon-reload && systemctl start containerd dependent && ctr -n k8s.io images import "+imageFile)
+	dependent := mainPID(t, host, "dependent")
+	k := newKubelet(t, host)
+	_, bystander := k.runPod(t, "bystander", "")
+	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host})
+	tf := harness.New(t, pool, register(t, "containerd = { unfiltered = true }"))
+	tf.Apply(t)
+	tf.AssertEmptyPlan(t)
+
+	assertHas(t, host.Run(t, "cat "+containerdFile), configTOML)
+	k.exec(t, bystander, "true")
+	k.runPod(t, "default-runtime", "")
+	if now := mainPID(t, host, "dependent"); now != dependent {
+		t.Errorf("a unit that requires containerd was restarted: pid %s, was %s", now, dependent)
+	}
+	pod, container := k.runPod(t, "sandboxed", "runsc")
+	assertHas(t, k.exec(t, container, "dmesg"), "Starting gVisor")
+	assertHas(t, k.exec(t, container, "ip address"), "10.99.0.")
+	if _, err := k.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: pod}); err != nil {
+		t.Fatal(err)
+	}
+	assertForgotten(t, host)
+
+	k.runPod(t, "left-running", "runsc")
+	tf.Destroy(t)
+	assertFile(t, host, containerdFile, configTOML)
+	k.exec(t, bystander, "true")
+	host.Run(t, `! ps | grep -E "[r]unsc-(sandbox|gofer)"`)
+	_, err := k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig("late"), RuntimeHandler: "runsc"})
+	if err == nil || !strings.Contains(err.Error(), `no runtime for "runsc"`) {
+		t.Errorf("after destroy: %v", err)
+	}
+}

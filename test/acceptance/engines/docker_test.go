@@ -1,0 +1,97 @@
+//go:build linux
+
+package engines_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+func TestDocker(t *testing.T) {
+	t.Parallel()
+	const run = "docker run --rm --runtime=runsc"
+	host, web := newHost(t), newWeb(t)
+	host.Run(t, "systemctl start docker && docker load -i "+imageFile+" && docker network create app && docker run -d --name bystander "+image)
+	daemon := mainPID(t, host, "docker")
+	assertRunning := func(t *testing.T, container string) {
+		t.Helper()
+		host.Run(t, "docker exec "+container+" true")
+		if now := mainPID(t, host, "docker"); now != daemon {
+			t.Errorf("Docker was restarted: pid %s, was %s", now, daemon)
+		}
+	}
+	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + web.policy()
+	filtered := "docker = { " + harness.WithPolicy + " }"
+	tf := harness.New(t, pool, register(t, filtered))
+
+	t.Run("an unparsable file is refused untouched", func(t *testing.T) {
+		const broken = `{"log-level": "warn",}`
+		host.WriteFile(t, dockerFile, broken, 0o640)
+		tf.ApplyFails(t, dockerFile+": not valid JSON", "The file was not changed")
+		assertFile(t, host, dockerFile, broken)
+		host.WriteFile(t, dockerFile, daemonJSON, 0o640)
+	})
+
+	tf.Apply(t)
+	assertRunning(t, "bystander")
+	assertHas(t, host.Run(t, "stat -c %a "+dockerFile+"; cat "+dockerFile), "640\n"+strings.TrimSuffix(daemonJSON, "\n}\n"))
+
+	t.Run("containers are filtered and resolve names", func(t *testing.T) {
+		web.assertReach(t, host, run, "gvisor allowed")
+		web.assertReach(t, host, run+" --network=app", "gvisor allowed")
+		web.assertReach(t, host, run+" --network=container:bystander", "gvisor allowed")
+		web.assertReach(t, host, run+" --network=none", "gvisor")
+		assertRefused(t, host, run+" --network=host", "the host's network cannot be filtered")
+		if visits := web.denied.Visits(); len(visits) > 0 {
+			t.Errorf("the denied server was reached: %v", visits)
+		}
+		assertHas(t, host.Run(t, "sandfleet egress log"), "docker-")
+		// The control: only the policy stood in the way, and the bystander's network is whole.
+		host.Run(t, "docker exec bystander wget -qO- http://"+web.denied.Address)
+	})
+
+	t.Run("no container starts without its policy", func(t *testing.T) {
+		const policies = "/var/lib/sandfleet/egress/policies"
+		host.Run(t, "mv "+policies+" "+policies+".away")
+		assertRefused(t, host, run, "find the egress policy")
+		host.Run(t, "mv "+policies+".away "+policies)
+		assertForgotten(t, host)
+	})
+
+	t.Run("a lost entry is seen and put back", func(t *testing.T) {
+		host.WriteFile(t, dockerFile, daemonJSON, 0o640)
+		tf.Plan(t).AssertSays(t, "drifted", "in "+dockerFile+" is missing or has changed")
+		tf.Apply(t)
+		tf.AssertEmptyPlan(t)
+	})
+
+	t.Run("a running container keeps its release and its filter", func(t *testing.T) {
+		host.Run(t, "docker run -d --name old --restart=always --runtime=runsc "+image)
+		loose := strings.ReplaceAll(register(t, "docker = { unfiltered = true }"), lab.GVisorZstd, lab.Runsc)
+		tf.Write(t, pool, loose)
+		tf.Apply(t)
+		if count := host.Run(t, "ls /opt/sandfleet/runtimes | wc -l"); count != "2" {
+			t.Errorf("%s releases are installed, want 2", count)
+		}
+		host.Run(t, "docker exec old wget -qO- http://"+web.allowed.Name+" && ! docker exec old wget -qO- http://"+web.denied.Address)
+		web.assertReach(t, host, run, "gvisor allowed denied")
+	})
+
+	t.Run("destroy takes out only our entry", func(t *testing.T) {
+		tf.Write(t, pool)
+		tf.Apply(t)
+		assertFile(t, host, dockerFile, daemonJSON)
+		assertRefused(t, host, run, "runsc")
+		if offered := host.Run(t, "docker info --format '{{json .Runtimes}}'"); strings.Contains(offered, "runsc") {
+			t.Errorf("Docker still offers: %s", offered)
+		}
+		assertRunning(t, "old")
+
+		tf.Destroy(t)
+		assertRunning(t, "bystander")
+		host.Run(t, `! docker exec old true && ! test -e /opt/sandfleet && ! ps | grep "[r]unsc-" && docker rm -f old`)
+	})
+}
