@@ -31,12 +31,14 @@ resource "sandfleet_gvisor_runtime" "this" {
 resource "sandfleet_firecracker_runtime" "this" {
   count = local.microvms ? 1 : 0
 
-  pool    = sandfleet_host_pool.this.ref
-  version = var.firecracker.source == null ? var.firecracker.version : null
-  mirror  = var.firecracker.mirror
-  source  = var.firecracker.source
-  kernel  = var.firecracker.kernel
-  initrd  = var.firecracker.initrd
+  pool         = sandfleet_host_pool.this.ref
+  version      = var.firecracker.source == null ? var.firecracker.version : null
+  mirror       = var.firecracker.mirror
+  source       = var.firecracker.source
+  kernel       = var.firecracker.kernel
+  initrd       = var.firecracker.initrd
+  kernel_args  = var.firecracker.kernel_args
+  boot_timeout = var.firecracker.boot_timeout
 }
 
 resource "sandfleet_rootfs_image" "this" {
@@ -53,6 +55,7 @@ resource "sandfleet_egress_policy" "this" {
 
   pool   = sandfleet_host_pool.this.ref
   name   = var.name
+  mode   = var.egress.mode
   allow  = var.egress.allow
   deny   = var.egress.deny
   expect = var.egress.expect

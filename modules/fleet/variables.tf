@@ -130,6 +130,9 @@ variable "firecracker" {
     source  = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
     kernel  = map(object({ url = optional(string), checksum = optional(string), path = optional(string) }))
     initrd  = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
+
+    kernel_args  = optional(string)
+    boot_timeout = optional(string)
   })
   default = null
 }
@@ -150,6 +153,7 @@ variable "egress" {
       ports    = optional(list(string))
       protocol = optional(string)
     })))
+    mode   = optional(string)
     expect = optional(object({ allowed = optional(list(string)), denied = optional(list(string)) }))
   })
   default = null
