@@ -23,7 +23,7 @@ const (
 	runscV2 = `
 # Managed by sandfleet.
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
-  runtime_type = "io.containerd.runsc.v1"
+  runtime_type = "/ours/runsc"
   runtime_path = "/ours/runsc"
   options = { TypeUrl = "io.containerd.runsc.v1.options", ConfigPath = "/ours/runsc.toml" }
 `
@@ -37,7 +37,7 @@ motd = """
 `
 )
 
-var runscV3 = strings.ReplaceAll(runscV2, "grpc.v1.cri", "cri.v1.runtime")
+var runscV3 = strings.NewReplacer("grpc.v1.cri", "cri.v1.runtime", `type = "/ours/runsc"`, `type = "io.containerd.runsc.v1"`).Replace(runscV2)
 
 var merges = map[string]struct {
 	format        Format
@@ -142,7 +142,7 @@ func TestRewrittenFile(t *testing.T) {
 func TestEditedEntryIsRestored(t *testing.T) {
 	same(t, "docker", `{"runtimes": {"runsc": { "path": "/ours/runsc" }}}`,
 		add(t, Docker{}, `{"runtimes": {"runsc": {"path": "/ours/runsc", "runtimeArgs": ["--debug"]}}}`, ours))
-	same(t, "containerd", kubeadm+runscV2, add(t, Containerd{}, kubeadm+strings.Replace(runscV2, "runsc.v1\"", "runc.v2\"", 1), ours))
+	same(t, "containerd", kubeadm+runscV2, add(t, Containerd{}, kubeadm+strings.Replace(runscV2, "runsc.toml", "other.toml", 1), ours))
 }
 
 func TestRefusals(t *testing.T) {

@@ -41,8 +41,13 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	if c.criDisabled() {
 		return nil, errors.New("disabled_plugins turns CRI off, and only CRI has named runtimes")
 	}
+	kind := "io.containerd.runsc.v1"
+	if c.version == 2 {
+		// Some releases of containerd 1.6 ignore runtime_path, and take a path here.
+		kind = entry.Program
+	}
 	want := map[string]any{
-		"runtime_type": "io.containerd.runsc.v1",
+		"runtime_type": kind,
 		"runtime_path": entry.Program,
 		"options":      map[string]any{"TypeUrl": "io.containerd.runsc.v1.options", "ConfigPath": entry.Options},
 	}
@@ -62,10 +67,10 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	if c.version == 2 && len(c.runtimes()) == 0 && c.defaultRuntime() == "runc" {
 		data = appendTable(data, c.header("runc")+"  runtime_type = \"io.containerd.runc.v2\"\n")
 	}
-	data = appendTable(data, fmt.Sprintf(`%s  runtime_type = "io.containerd.runsc.v1"
+	data = appendTable(data, fmt.Sprintf(`%s  runtime_type = %q
   runtime_path = %q
   options = { TypeUrl = "io.containerd.runsc.v1.options", ConfigPath = %q }
-`, c.header(entry.Name), entry.Program, entry.Options))
+`, c.header(entry.Name), kind, entry.Program, entry.Options))
 	if _, err := parseTable(data); err != nil {
 		return nil, errInline
 	}
