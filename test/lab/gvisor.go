@@ -12,9 +12,9 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
 )
 
-// gvisorSource is a commit of gVisor's Go branch that builds with the go command
+// GVisorSource is a commit of gVisor's Go branch that builds with the go command
 // alone. Upstream does not support such builds: this one is for the lab only.
-const gvisorSource = "v0.0.0-20260224225140-573d5e7127a8"
+const GVisorSource = "v0.0.0-20260224225140-573d5e7127a8"
 
 // The files of the lab's gVisor, by the names that upstream gives them.
 const (
@@ -43,9 +43,9 @@ func GVisorFile(t T, name string) string {
 }
 
 func buildGVisor() (string, error) {
-	return cache.Dir(cache.Key("gvisor", gvisorSource, packGVisor), func(staging string) error {
-		announce("building gVisor %s in %s, once (a few minutes)", gvisorSource, filepath.Dir(staging))
-		install := exec.Command("go", "install", "-trimpath", "gvisor.dev/gvisor/runsc@"+gvisorSource, "gvisor.dev/gvisor/shim@"+gvisorSource)
+	return cache.Dir(cache.Key("gvisor", GVisorSource, packGVisor), func(staging string) error {
+		announce("building gVisor %s in %s, once (a few minutes)", GVisorSource, filepath.Dir(staging))
+		install := exec.Command("go", "install", "-trimpath", "gvisor.dev/gvisor/runsc@"+GVisorSource, "gvisor.dev/gvisor/shim@"+GVisorSource)
 		install.Env = append(os.Environ(), "CGO_ENABLED=0", "GOBIN="+staging)
 		pack := exec.Command("sh", "-ec", packGVisor)
 		for _, cmd := range []*exec.Cmd{install, pack} {

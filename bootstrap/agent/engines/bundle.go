@@ -18,6 +18,8 @@ import (
 
 const resolvConf = "/etc/resolv.conf"
 
+var errHostNetwork = errors.New("the host's network cannot be filtered")
+
 // A bundle is the OCI configuration that an engine wrote for a container.
 type bundle struct {
 	file string
@@ -73,7 +75,7 @@ func (b *bundle) ownNetwork(resolver string) (offered string, err error) {
 		index = slices.IndexFunc(b.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
 	}
 	if index < 0 {
-		return "", errors.New("the host's network cannot be filtered")
+		return "", errHostNetwork
 	}
 	offered, b.Linux.Namespaces[index].Path = b.Linux.Namespaces[index].Path, ""
 

@@ -72,6 +72,12 @@ func (c container) forget(ctx context.Context) error {
 	return errors.Join(store.Unhold(c.key()), os.RemoveAll(c.path("")))
 }
 
+// destroy ends a container behind its engine's back.
+func (c container) destroy(ctx context.Context) error {
+	_ = c.command(ctx, "delete", "--force", c.ID).Run() // fails if runsc no longer knows it
+	return c.forget(ctx)
+}
+
 func findContainer(engine spec.Engine, id string) (container, bool) {
 	if !containerID.MatchString(id) {
 		return container{}, false
@@ -116,8 +122,7 @@ func StopAll(ctx context.Context) error {
 		return waiting
 	})
 	for _, c := range containers() {
-		_ = c.command(ctx, "delete", "--force", c.ID).Run() // fails if runsc has already deleted it
-		problems = append(problems, c.forget(ctx))
+		problems = append(problems, c.destroy(ctx))
 	}
 	return errors.Join(problems...)
 }

@@ -44,7 +44,10 @@ func (l launcher) launch(ctx context.Context, call call) error {
 		return c.forget(ctx)
 	case c.Policy == "" || call.command == "create" || slices.Contains(inertCommands, call.command):
 	case call.command == "start" && known:
-		err = c.connect(ctx)
+		if err = c.connect(ctx); err != nil {
+			// Docker would leave the sandbox waiting for ever.
+			err = errors.Join(err, c.destroy(ctx))
+		}
 	default:
 		err = fmt.Errorf("%q could start a container outside egress policy %q", call.command, c.Policy)
 	}

@@ -24,6 +24,9 @@ import (
 // namespace is its alone, so that connect is free to rewire it.
 func (c *container) isolate(b *bundle) error {
 	offered, err := b.ownNetwork(c.path("resolv.conf"))
+	if err == nil && isHosts(offered) {
+		err = errHostNetwork
+	}
 	if err != nil {
 		return spec.Fail(fmt.Sprintf("keep to egress policy %q", c.Policy), err, "Run the container without that, or on another runtime.")
 	}
@@ -48,7 +51,7 @@ func (c container) connect(ctx context.Context) error {
 		return err
 	}
 	defer netns.Close()
-	path := fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), netns.Fd())
+	path := descriptorPath(netns)
 	hadRoute := false
 	if err := gateway.Enter(path, func() (err error) { hadRoute, err = unplug(); return err }); err != nil {
 		return fmt.Errorf("remove the engine's interfaces: %w", err)
@@ -78,13 +81,22 @@ func (c container) namespace(ctx context.Context) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	theirs, theirErr := netns.Stat()
-	ours, ourErr := os.Stat("/proc/self/ns/net")
-	if theirErr != nil || ourErr != nil || os.SameFile(theirs, ours) {
+	if isHosts(descriptorPath(netns)) {
 		_ = netns.Close()
 		return nil, errors.New("the container has no network namespace of its own")
 	}
 	return netns, nil
+}
+
+func descriptorPath(file *os.File) string {
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())
+}
+
+// isHosts reports whether a network namespace is the engine's own, or might be.
+func isHosts(netns string) bool {
+	theirs, theirErr := os.Stat(netns)
+	ours, ourErr := os.Stat("/proc/self/ns/net")
+	return theirErr == nil && (ourErr != nil || os.SameFile(theirs, ours))
 }
 
 // unplug deletes the current namespace's interfaces, and reports whether one

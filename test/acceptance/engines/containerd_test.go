@@ -72,7 +72,11 @@ func TestContainerd(t *testing.T) {
 	k := newKubelet(t, host)
 	_, bystander := k.runPod(t, "bystander", "")
 	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host})
-	tf := harness.New(t, pool, register(t, "containerd = { unfiltered = true }"))
+	shim, err := modestShim()
+	if err != nil {
+		t.Fatal(err)
+	}
+	tf := harness.New(t, pool, harness.GVisor(t, "register = { containerd = { unfiltered = true } }", "shim = "+harness.Upload(shim)))
 	tf.Apply(t)
 	tf.AssertEmptyPlan(t)
 
@@ -95,7 +99,7 @@ func TestContainerd(t *testing.T) {
 	assertFile(t, host, containerdFile, configTOML)
 	k.exec(t, bystander, "true")
 	host.Run(t, `! ps | grep -E "[r]unsc-(sandbox|gofer)"`)
-	_, err := k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig("late"), RuntimeHandler: "runsc"})
+	_, err = k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig("late"), RuntimeHandler: "runsc"})
 	if err == nil || !strings.Contains(err.Error(), `no runtime for "runsc"`) {
 		t.Errorf("after destroy: %v", err)
 	}

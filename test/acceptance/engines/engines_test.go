@@ -6,6 +6,7 @@ package engines_test
 
 import (
 	"fmt"
+	"log"
 	"os"
 	"strings"
 	"testing"
@@ -17,7 +18,15 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Engines) }
+func TestMain(m *testing.M) {
+	// The lab has no network to build with.
+	if !lab.Entered() && os.Geteuid() == 0 {
+		if _, err := modestShim(); err != nil {
+			log.Fatal(err)
+		}
+	}
+	harness.Main(m, lab.Engines)
+}
 
 const (
 	image          = "example.com/lab:latest"
