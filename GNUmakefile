@@ -63,7 +63,7 @@ lint: ## Check the Go code, the workflows, the scripts and the formatting of Ter
 	go vet -tags kvm ./...
 	$(call tool,golangci-lint) run --build-tags kvm ./...
 	shellcheck=$(call tool,shellcheck) && git grep -lz '^#!/.*sh$$' -- ':!*.go' ':!*.md' ':!*.txt*' | xargs -0 "$$shellcheck" && \
-		$(call tool,actionlint) -shellcheck "$$shellcheck" $$(git ls-files '*.github/workflows/*.yml')
+		$(call tool,actionlint) -shellcheck "$$shellcheck" $$(git ls-files '.github/workflows/*.yml' 'examples/*github-actions.yml')
 	$(call tool,terraform-or-tofu) fmt -check -diff -recursive $(wildcard examples modules)
 
 cross: ## Check that the provider compiles for macOS and Windows

@@ -121,6 +121,12 @@ func CLIConfig(t lab.T) string {
 	return filepath.Join(exported(t, buildVariable), cliConfigName)
 }
 
+// ProviderMirror returns the filesystem mirror that holds the provider.
+func ProviderMirror(t lab.T) string {
+	t.Helper()
+	return filepath.Join(exported(t, buildVariable), "mirror")
+}
+
 // noteSources reads the sources while tests run. That is how "go test" learns
 // that a cached result depends on them, since the test binary does not.
 var noteSources = sync.OnceValues(func() (string, error) { return hashSources(os.Getenv(rootVariable)) })

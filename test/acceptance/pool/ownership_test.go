@@ -28,7 +28,7 @@ func TestOwnership(t *testing.T) {
 
 	t.Run("every resource imports", func(t *testing.T) {
 		second.Import(t, pool, "test:a="+host.Address)
-		second.Write(t, config, fmt.Sprintf(strings.Repeat("import {\n to = %s\n id = %q\n}\n", 4), runtime, "default", image, "test", policy, "test", profile, "test"))
+		second.Write(t, config, fmt.Sprintf(strings.Repeat("import {\n to = %s\n id = %q\n}\n", 4), runtime, "gvisor", image, "test", policy, "test", profile, "test"))
 		second.Apply(t).AssertSays(t, "4 imported, 0 added, 5 changed, 0 destroyed")
 		second.AssertEmptyPlan(t)
 		second.Write(t, config)
@@ -51,7 +51,7 @@ func TestOwnership(t *testing.T) {
 	t.Run("a renamed resource leaves no twin", func(t *testing.T) {
 		second.Write(t, strings.ReplaceAll(config, "pool = sandfleet_host_pool.test.ref\n  name = \"test\"", "pool = sandfleet_host_pool.test.ref\nname = \"new\""))
 		second.Apply(t).AssertSays(t, "0 added, 3 changed, 0 destroyed")
-		if records := host.Run(t, "cd /var/lib/sandfleet/records; echo *"); records != "gvisor.default.json image.new.json policy.new.json pool.json profile.new.json" {
+		if records := host.Run(t, "cd /var/lib/sandfleet/records; echo *"); records != "gvisor.gvisor.json image.new.json policy.new.json pool.json profile.new.json" {
 			t.Errorf("records: %s", records)
 		}
 	})

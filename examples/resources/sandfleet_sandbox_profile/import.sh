@@ -1,0 +1,1 @@
+terraform import sandfleet_sandbox_profile.python python
