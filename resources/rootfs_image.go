@@ -95,7 +95,8 @@ func (m *imageModel) plan(s *step, prior *imageModel) any {
 	return m.identity(want)
 }
 
-// pin keeps a tag's digest for as long as the same tag is meant.
+// pin keeps a tag's digest for as long as the same tag is meant. One that no host could
+// build is let go, so that pushing a repaired image under the same tag helps.
 func (m *imageModel) pin(prior *imageModel) types.String {
 	ref := clean(registry.ParseReference, m.Image)
 	switch {
@@ -103,7 +104,8 @@ func (m *imageModel) pin(prior *imageModel) types.String {
 		return types.StringNull()
 	case ref.Digest() != "":
 		return types.StringValue(string(ref.Digest()))
-	case prior != nil && prior.Image != nil && clean(registry.ParseReference, prior.Image).String() == ref.String():
+	case prior == nil || prior.Image == nil || clean(registry.ParseReference, prior.Image).String() != ref.String():
+	case len(prior.Digests.Elements()) > 0 || len(prior.Status.Elements()) == 0:
 		return prior.ImageDigest
 	}
 	return types.StringUnknown()

@@ -13,9 +13,9 @@ import (
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
@@ -44,7 +44,7 @@ func imageCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}
 	flags := build.Flags()
-	flags.StringVar(&b.source, "source", "", "a docker save archive, OCI layout or rootfs tar at `PATH`, or PATH:TAG")
+	flags.StringVar(&b.source, "source", "", "a docker save archive, OCI layout or rootfs tar at `PATH`, or PATH:TAG, or - for standard input")
 	flags.StringVar(&b.reference.Name, "image", "", "the `NAME` of an image in a registry")
 	flags.BoolVar(&b.reference.PlainHTTP, "plain-http", false, "reach the registry without TLS")
 	flags.StringVarP(&b.output, "output", "o", "", "the `FILE` to write")
@@ -62,11 +62,9 @@ func imageCommand() *cobra.Command {
 		if err := b.check(); err != nil {
 			return &exitError{code: exitUsage, err: err}
 		}
-		ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
-		defer stop()
 		bar := newProgressBar(os.Stderr)
 		b.options.Progress = bar.update
-		result, err := b.run(ctx)
+		result, err := b.run(cmd.Context())
 		bar.clear()
 		if err != nil {
 			return err
@@ -93,6 +91,9 @@ func (b *imageBuild) check() error {
 		if b.arch == spec.Machine(arch) {
 			b.arch = arch
 		}
+	}
+	if b.source == "-" {
+		b.source = "/dev/stdin"
 	}
 	existing, err := os.Stat(b.output)
 	input, _ := os.Stat(b.source)
@@ -144,7 +145,7 @@ func (b *imageBuild) run(ctx context.Context) (result image.Result, err error) {
 		return result, err
 	}
 	dir := filepath.Dir(b.output)
-	if err := syscall.Access(dir, 0o2); err != nil {
+	if err := unix.Access(dir, unix.W_OK); err != nil {
 		return result, spec.Fail("write to "+dir, err, "Give --output a file in a folder that exists and that you may write to.")
 	}
 	img, err := b.open(ctx, dir)
@@ -152,6 +153,9 @@ func (b *imageBuild) run(ctx context.Context) (result image.Result, err error) {
 		return result, err
 	}
 	defer img.Close()
+	// From here on there is a file to remove before exiting.
+	ctx, stop := signal.NotifyContext(ctx, unix.SIGINT, unix.SIGTERM, unix.SIGHUP)
+	defer stop()
 	b.options.Ext4 = filepath.Join(dir, ".sandfleet-build-"+rand.Text()[:12])
 	defer os.Remove(b.options.Ext4)
 	if result, err = image.Build(ctx, img, b.options); err != nil {

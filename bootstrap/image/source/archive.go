@@ -29,55 +29,60 @@ func fromArchive(name, arch, tag, scratch string) (*Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	img, err := readArchive(f, arch, tag, scratch)
+	archive, packed, release, err := seekable(f, scratch)
 	if err != nil {
 		_ = f.Close()
 		return nil, err
 	}
-	spool := img.close
-	img.close = func() error { return errors.Join(spool(), f.Close()) }
+	img, err := readArchive(archive, packed, arch, tag)
+	if err != nil {
+		_, _ = release(), f.Close()
+		return nil, err
+	}
+	img.close = func() error { return errors.Join(release(), f.Close()) }
 	return img, nil
 }
 
-func readArchive(f *os.File, arch, tag, scratch string) (*Image, error) {
+// seekable returns f's bytes, decompressed if they may be a packed image.
+func seekable(f *os.File, scratch string) (archive *io.SectionReader, packed bool, release func() error, err error) {
 	info, err := f.Stat()
-	if err != nil {
-		return nil, err
+	switch {
+	case err != nil:
+		return nil, false, nil, err
+	case info.Mode().Type() == fs.ModeNamedPipe:
+		archive, release, err = spool(f, scratch)
+		return archive, true, release, err
+	case !info.Mode().IsRegular():
+		return nil, false, nil, errors.New("it is not a regular file or a pipe")
 	}
-	if !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file")
-	}
-	whole := func() *io.SectionReader { return io.NewSectionReader(f, 0, info.Size()) }
-	packed, compressed, err := sniff(whole())
-	if err != nil {
-		return nil, err
-	}
-
-	plain, release := whole(), func() error { return nil }
+	packed, compressed, err := sniff(io.NewSectionReader(f, 0, info.Size()))
+	archive, release = io.NewSectionReader(f, 0, info.Size()), func() error { return nil }
 	if packed && compressed {
-		if plain, release, err = spool(whole(), scratch); err != nil {
-			return nil, err
-		}
+		archive, release, err = spool(archive, scratch)
 	}
-	img, err := (*Image)(nil), errNoImage
+	return archive, packed, release, err
+}
+
+func readArchive(archive *io.SectionReader, packed bool, arch, tag string) (*Image, error) {
+	if !packed && tag != "" {
+		return nil, fmt.Errorf("it is a bare root filesystem, which has no tag %q", tag)
+	}
 	if packed {
-		var open opener
-		if open, err = index(plain); err == nil {
+		var img *Image
+		open, err := index(archive)
+		if err == nil {
 			img, err = fromFiles(open, arch, tag)
 		}
+		if !errors.Is(err, errNoImage) || tag != "" {
+			return img, err
+		}
 	}
-	if errors.Is(err, errNoImage) && tag == "" {
-		img, err = &Image{
-			Manifest: spec.Manifest{Layers: []spec.Layer{{Size: info.Size()}}},
-			Open:     func(context.Context, int) (io.ReadCloser, error) { return io.NopCloser(whole()), nil },
-		}, nil
-	}
-	if err != nil {
-		_ = release()
-		return nil, err
-	}
-	img.close = release
-	return img, nil
+	return &Image{
+		Manifest: spec.Manifest{Layers: []spec.Layer{{Size: archive.Size()}}},
+		Open: func(context.Context, int) (io.ReadCloser, error) {
+			return io.NopCloser(io.NewSectionReader(archive, 0, archive.Size())), nil
+		},
+	}, nil
 }
 
 // sniff reports whether a tar may be a packed image rather than a root filesystem. Looking

@@ -2,6 +2,7 @@ package tree
 
 import (
 	"errors"
+	"fmt"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 // Linux's own bounds.
 const (
 	MaxPath     = 4095
+	maxDepth    = MaxPath / 2
 	maxName     = 255
 	maxSymlinks = 40
 )
@@ -50,7 +52,11 @@ func (t *Tree) resolve(parts []string, newest int) ([]string, error) {
 		if dir := nodes[len(done)]; dir != nil {
 			next = dir.children[name]
 		}
-		switch {
+		switch t.stepsLeft--; {
+		case t.stepsLeft < 0:
+			return nil, fmt.Errorf("%w of %d steps through paths and links for each allowed entry", ErrLimit, stepsPerEntry)
+		case len(done) > maxDepth:
+			return nil, errors.New("with its links followed, the path is longer than 4095 bytes")
 		case name == "" || name == ".":
 		case name == "..":
 			up := max(len(done)-1, 0)

@@ -9,6 +9,7 @@ import (
 	"archive/tar"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 )
@@ -19,6 +20,9 @@ const (
 
 	// maxText bounds the names, link targets and extended attributes held in memory.
 	maxText = 256 << 20
+	// stepsPerEntry bounds the time that walking paths takes, which long chains of links
+	// could otherwise make hours. It is an average over the entries that are allowed.
+	stepsPerEntry = 64
 )
 
 // ErrLimit is wrapped by every refusal of input that is well formed but too large.
@@ -31,6 +35,7 @@ type Tree struct {
 	entries    int
 	maxEntries int
 	text       int
+	stepsLeft  int
 }
 
 // child remembers the last layer that wrote a name, or anything beneath it: a whiteout
@@ -43,7 +48,7 @@ type child struct {
 // New returns an empty root directory that accepts maxEntries entries over all layers,
 // counting whiteouts and implied directories.
 func New(maxEntries int) *Tree {
-	return &Tree{root: newDir(0o755), layer: 1, maxEntries: maxEntries}
+	return &Tree{root: newDir(0o755), layer: 1, maxEntries: maxEntries, stepsLeft: max(min(maxEntries, math.MaxInt/stepsPerEntry), 1<<14) * stepsPerEntry}
 }
 
 func newDir(perm uint16) *Node {

@@ -89,6 +89,7 @@ var corners = []struct{ name, layers, want string }{
 	{"a file beneath a file", "f f/g", "not a directory"},
 	{"a file as the root", ".", "must be a directory"},
 	{"a long name", strings.Repeat("n", 256), "longer than 255"},
+	{"links that waste time", "l->" + strings.Repeat("./", 2000) + strings.Repeat(" l/f", 600), "steps through paths"},
 	{"implied directories count", strings.Repeat("d/", 1500) + "f", "over the limit of 1000 entries"},
 }
 

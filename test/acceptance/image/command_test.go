@@ -113,7 +113,11 @@ func TestCommandPullsWithProgress(t *testing.T) {
 	if err := cmd.Wait(); err != nil || !bytes.Contains(screen, []byte("layer 1 of 1 [====")) {
 		t.Fatalf("%v: %q", err, screen)
 	}
-	if saved := buildJSON(t, "--source", lab.SaveImage(t, img)).Digest; !bytes.Contains(screen, []byte(saved)) {
-		t.Errorf("the saved image gives %s, and the pulled one %q", saved, screen)
+
+	// As in `docker save | sandfleet image build --source -`.
+	piped := buildCommand(t, "--source", "-", "--output", output+".piped")
+	piped.Stdin = bytes.NewReader(contents(t, lab.SaveImage(t, img)))
+	if result := lab.Capture(t, piped); result.Code != 0 || !bytes.Equal(contents(t, output), contents(t, output+".piped")) {
+		t.Errorf("the saved image gives other bytes than the pulled one: %s", result)
 	}
 }

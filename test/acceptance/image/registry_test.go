@@ -5,15 +5,20 @@ package image_test
 import (
 	"encoding/base64"
 	"fmt"
+	"io"
+	"log"
 	"net/http"
 	"runtime"
 	"strings"
 	"sync/atomic"
 	"testing"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	ociregistry "github.com/google/go-containerregistry/pkg/registry"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/empty"
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	it "github.com/sandfleet/terraform-provider-sandfleet/test/imagetest"
@@ -120,6 +125,23 @@ func TestPulledByHosts(t *testing.T) {
 		assertHolds(t, tf, "4", hosts...)
 	})
 
+	step("a host asks over plain HTTP only when told to", func(t *testing.T) {
+		plain := lab.NewServer(t, lab.UniqueName("plain"))
+		plain.HTTP(t, 5000, ociregistry.New(ociregistry.Logger(log.New(io.Discard, "", 0))))
+		pushed, err := name.NewTag(plain.Name+":5000/app:5", name.Insecure)
+		it.Must(t, err)
+		it.Must(t, remote.Write(pushed, version("5")))
+		config := func(plainHTTP string) []string {
+			return []string{provider, harness.Pool(hosts), imageBlock("image = data.sandfleet_image_digest.test.reference", plainHTTP),
+				fmt.Sprintf("data \"sandfleet_image_digest\" \"test\" {\npool = sandfleet_host_pool.test.ref\n%s\n%s\n}", from(pushed.String()), plainHTTP)}
+		}
+		tf.Write(t, config("")...)
+		tf.PlanFails(t, "resolve "+pushed.String(), "set plain_http")
+		tf.Write(t, config("plain_http = true")...)
+		tf.Apply(t)
+		assertHolds(t, tf, "5", hosts...)
+	})
+
 	step("an image in use is not collected", func(t *testing.T) {
 		// A sandbox pins its image with a shared lock on the folder.
 		old := hosts[0].Run(t, "dirname $(readlink "+ext4Path+")")
@@ -152,6 +174,10 @@ func TestUploadedFromARegistry(t *testing.T) {
 	tf.Apply(t)
 	assertHolds(t, tf, "1", host)
 
+	// A tag that could not be built is not pinned.
+	tf.Write(t, config("2")...)
+	registry.Push(t, "app:2", withLayer(t, version("2"), it.Tar(t, it.File("cut", strings.Repeat("x", 5000)))[:2000]))
+	tf.ApplyFails(t, "apply layer 4 of 4", "truncated")
 	tf.Write(t, config("2")...)
 	assertSmallApply(t, tf, host)
 	assertHolds(t, tf, "2", host)
