@@ -198,11 +198,11 @@ func TestDockerAuth(t *testing.T) {
 	it.Must(t, os.WriteFile(filepath.Join(dir, "docker-credential-test"), []byte(helper), 0o755))
 
 	for name, want := range map[string]spec.RegistryAuth{
-		"a.example.com/app":               {Username: "ann", Password: "from-file"},
-		" docker://b.example.com/app:1\n": {Username: "bob", Password: "from-helper"},
-		"c.example.com/app":               {},
+		"a.example.com/app":            {Username: "ann", Password: "from-file"},
+		"docker://b.example.com/app:1": {Username: "bob", Password: "from-helper"},
+		"c.example.com/app":            {},
 	} {
-		ref, err := registry.ParseReference(name)
+		ref, err := registry.ParseReference(name + "\r\n")
 		it.Must(t, err)
 		if got, err := registry.DockerAuth(t.Context(), ref); err != nil || got != want {
 			t.Errorf("%s: got %+v, %v", name, got, err)

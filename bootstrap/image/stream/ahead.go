@@ -63,7 +63,7 @@ func (a *ahead) Read(p []byte) (int, error) {
 
 func (a *ahead) Close() error {
 	close(a.stop)
-	for range a.full { //nolint:revive // waits for fill to end
+	for range a.full { // waits for fill to end
 	}
 	return nil
 }
