@@ -143,6 +143,9 @@ func (c *command) control(control wire.Control) error {
 		return c.child.signal(syscall.Signal(control.Signal))
 	case control.Resize != nil && c.stdio.terminal:
 		_ = c.stdio.resize(*control.Resize) // fails once the command has exited
+		if c.limits.kernel == gVisor {
+			c.child.announceResize()
+		}
 	case control.Abandon != 0:
 		_ = c.output(control.Abandon).Close() // likewise
 	}

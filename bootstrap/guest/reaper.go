@@ -6,8 +6,11 @@ import (
 	"errors"
 	"os"
 	"os/signal"
+	"strconv"
 	"sync"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
@@ -86,4 +89,17 @@ func (c *child) signal(sig syscall.Signal) error {
 		return err
 	}
 	return nil
+}
+
+// announceResize does what gVisor's terminals do not. They do not tell us their
+// foreground group either, so the child's whole session hears of it.
+func (c *child) announceResize() {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			if session, _ := unix.Getsid(pid); session == c.pid {
+				_ = syscall.Kill(pid, syscall.SIGWINCH) // it may have just ended
+			}
+		}
+	}
 }

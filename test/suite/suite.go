@@ -52,7 +52,7 @@ func (g Target) Prepare(t *testing.T) {
 // pool, an image "test" with busybox, and a policy "test" that does not allow
 // refused.example.com.
 func (g Target) Profiles() string {
-	profile := func(name, limits, extra string) string {
+	profile := func(name, lifetime, extra string) string {
 		return fmt.Sprintf(`resource "sandfleet_sandbox_profile" %[1]q {
   pool    = sandfleet_host_pool.test.ref
   name    = %[1]q
@@ -61,17 +61,18 @@ func (g Target) Profiles() string {
   limits  = { cpus = %g, memory_mib = %d, disk_mib = 32, pids = 32, max_lifetime = %q }
   %s
 }
-`, name, g.Runtime, g.CPUs, g.MemoryMiB, limits, extra)
+`, name, g.Runtime, g.CPUs, g.MemoryMiB, lifetime, extra)
 	}
 	return profile("plain", "1h", `egress_policy = sandfleet_egress_policy.test.ref
   evidence      = true
   env           = { FROM_PROFILE = "a b" }
   mounts        = [{ source = "/srv/suite", target = "/data" }]`) +
-		profile("brief", fmt.Sprintf("%ds", g.briefSeconds()), `user = "root"`) +
+		profile("brief", fmt.Sprintf("%ds", g.briefSeconds()), "") +
+		profile("bare", "1h", `user = "root"`) +
 		profile("warm", "unlimited", "warm_per_host = 1")
 }
 
-func (g Target) briefSeconds() int { return 6 * g.Slowness }
+func (g Target) briefSeconds() int { return 3 * g.Slowness }
 
 // Run runs every script as a subtest, and returns when all have ended.
 func (g Target) Run(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"io"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/creack/pty"
 
@@ -19,6 +20,7 @@ func testTerminal(t *testing.T, host *lab.Host) {
 	terminal, err := pty.StartWithSize(ssh, &pty.Winsize{Rows: 30, Cols: 100})
 	must(t, err)
 	defer terminal.Close()
+	defer time.AfterFunc(2*time.Minute, func() { _ = ssh.Process.Kill() }).Stop()
 	lines := bufio.NewReader(terminal)
 	expectLine(t, lines, "30 100")
 	must(t, pty.Setsize(terminal, &pty.Winsize{Rows: 40, Cols: 120}))

@@ -4,9 +4,9 @@ exits 0 sandfleet evidence witness
 has out 'egress .*refused refused.example.com' 'No end is recorded'
 sandfleet kill witness
 
-exits 0 sandfleet evidence "$box"
-lacks out 'No end is recorded'
-grep -Eo 'started from|command nslookup|refused refused.example.com|command ended: exit code 1|ended: the sandbox was killed' out | uniq >order
+sandfleet evidence "$box" >shown
+lacks shown 'No end is recorded'
+grep -Eo 'started from|command nslookup|refused refused.example.com|command ended: exit code 1|ended: the sandbox was killed' shown | uniq >order
 prints 'started from
 command nslookup
 refused refused.example.com
@@ -16,4 +16,4 @@ ended: the sandbox was killed' cat order
 # It says what this runtime cannot show.
 sandfleet evidence witness --json >report
 has report '"format": 1' '"ended": true' '"dropped": 0'
-if [ "$(field runtime report)" = firecracker ]; then has out 'only lifecycle and network'; else has out ' exec .*nslookup'; fi
+if [ "$(field runtime report)" = firecracker ]; then has shown 'only lifecycle and network'; else has shown ' exec .*nslookup'; fi

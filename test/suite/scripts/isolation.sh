@@ -21,7 +21,7 @@ prints shared cat /srv/suite/file
 
 # Even root changes only its own layer, and with no policy has no network.
 image=$(sha256sum /var/lib/sandfleet/images/*/rootfs.*)
-exits 0 sandfleet run brief -- sh -c 'test "$(id -u)" = 0 && rm /bin/vi && echo spoiled >/etc/group && cat /proc/net/dev'
+exits 0 sandfleet run bare -- sh -c 'test "$(id -u)" = 0 && rm /bin/vi && echo spoiled >/etc/group && cat /proc/net/dev'
 lacks out eth
 exits 0 sandfleet exec "$first" -- sh -c 'test -e /bin/vi && grep -q nogroup /etc/group'
 [ "$(sha256sum /var/lib/sandfleet/images/*/rootfs.*)" = "$image" ]
