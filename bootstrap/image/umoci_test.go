@@ -20,13 +20,12 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/tree"
 	it "github.com/sandfleet/terraform-provider-sandfleet/test/imagetest"
+	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
-// The defaults make every run the same. Other stacks: -rapid.seed=0 -rapid.checks=1000.
+// Each stack costs two mounts and two programs, so fewer are drawn than rapid's default.
 func TestMain(m *testing.M) {
-	_ = flag.Set("rapid.seed", "1")
 	_ = flag.Set("rapid.checks", "25")
-	_ = flag.Set("rapid.nofailfile", "true")
 	os.Exit(m.Run())
 }
 
