@@ -2,9 +2,6 @@ terraform {
   required_version = ">= 1.9"
 
   required_providers {
-    sandfleet = {
-      source  = "sandfleet/sandfleet"
-      version = ">= 0.1.0"
-    }
+    sandfleet = { source = "sandfleet/sandfleet" }
   }
 }
