@@ -5,6 +5,10 @@ import (
 	"context"
 	"flag"
 	"log"
+	"os"
+	"runtime/debug"
+	"slices"
+	"strings"
 
 	framework "github.com/hashicorp/terraform-plugin-framework/provider"
 	"github.com/hashicorp/terraform-plugin-framework/providerserver"
@@ -16,13 +20,41 @@ import (
 var version = "dev"
 
 func main() {
-	debug := flag.Bool("debug", false, "serve a debugger, and print the setting that attaches Terraform")
+	debugger := flag.Bool("debug", false, "serve a debugger, and print the setting that attaches Terraform")
 	flag.Parse()
+	if !*debugger {
+		quietUnlessAsked()
+	}
+	collectLazily()
 	p := provider.New(version)
 	err := providerserver.Serve(context.Background(), func() framework.Provider { return p },
-		providerserver.ServeOpts{Address: "registry.terraform.io/sandfleet/sandfleet", Debug: *debug})
+		providerserver.ServeOpts{Address: "registry.terraform.io/sandfleet/sandfleet", Debug: *debugger})
 	p.Close()
 	if err != nil {
 		log.Fatal(err)
+	}
+}
+
+// quietUnlessAsked turns off the plugin framework's tracing when no log is
+// wanted. By default it sends Terraform a line to discard for every value in a
+// state, each dearer than the last, which is most of a large pool's plan.
+func quietUnlessAsked() {
+	asksForLog := func(variable string) bool {
+		name, value, _ := strings.Cut(variable, "=")
+		return strings.HasPrefix(name, "TF_LOG") && name != "TF_LOG_PATH" && value != "" && !strings.EqualFold(value, "off")
+	}
+	if !slices.ContainsFunc(os.Environ(), asksForLog) {
+		for _, name := range []string{"TF_LOG_SDK", "TF_LOG_SDK_FRAMEWORK", "TF_LOG_SDK_PROTO"} {
+			_ = os.Setenv(name, "ERROR") // at worst the plan is slower
+		}
+	}
+}
+
+// collectLazily trades memory for time: the framework makes much short-lived
+// garbage. The limit is soft, and brings the usual pace back for large pools.
+func collectLazily() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(400)
+		debug.SetMemoryLimit(768 << 20)
 	}
 }

@@ -12,8 +12,8 @@ import (
 // Addresses and users are substituted into the ProxyCommand and Match lines
 // of ssh_config, so they hold nothing that a shell would act on.
 var (
-	namePattern = regexp.MustCompile(`^\w[\w.+-]{0,252}$`)
-	userPattern = regexp.MustCompile(`^[\pL\pN_]([\pL\pN_.@+:=-]|\\\w){0,255}\$?$`)
+	namePattern = regexp.MustCompile(`^\w[\w.+-]*$`)
+	userPattern = regexp.MustCompile(`^[\w[:^ascii:]]([\w[:^ascii:].@+:=-]|\\\w)*\$?$`)
 )
 
 // CheckAddress says why text is not a host name, an IP address or an
