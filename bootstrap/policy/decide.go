@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 )
@@ -52,27 +53,31 @@ func (p *Policy) Decide(f Flow, site Site) Verdict {
 		return Verdict{Rule: "protected", Reason: addr.String() + " is in the sandboxes' own subnet, which no rule opens"}
 	}
 	guard := guardOf(addr, site)
-	reason := "no rule allows it"
+	var wrongPort, needsName *rule
 	for r, by := range p.allow.matching(f.Name, addr) {
 		named := len(r.domains) > 0
 		switch {
 		case !guard.opens(r, by).Contains(f.Protocol, f.Port):
-			reason = fmt.Sprintf("no rule allows it; %s allows only %s", r, r.services)
+			wrongPort = cmp.Or(wrongPort, r)
 		case !named:
 			return Verdict{Allowed: true, Rule: r.String(), Reason: "the address is in " + by.String()}
 		case r.addressOnly || !f.Unnamed:
 			return Verdict{Allowed: true, Rule: r.String(), Reason: "the name is listed"}
 		default:
-			reason = fmt.Sprintf("the connection carries no name, which %s needs unless it sets address_only", r)
+			needsName = r
 		}
 	}
 	switch {
-	case guard != nil:
+	case guard != nil && needsName == nil:
 		return Verdict{Rule: "protected", Reason: guard.explain(addr)}
-	case p.audit && audited.Contains(f.Protocol, f.Port):
+	case guard == nil && p.audit && audited.Contains(f.Protocol, f.Port):
 		return Verdict{Allowed: true, Audited: true, Rule: "audit", Reason: "no rule allows it, but the policy is in audit mode"}
+	case needsName != nil:
+		return Verdict{Rule: "default", Reason: fmt.Sprintf("the connection carries no name, which %s needs unless it sets address_only", needsName)}
+	case wrongPort != nil:
+		return Verdict{Rule: "default", Reason: fmt.Sprintf("no rule allows it; %s allows only %s", wrongPort, wrongPort.services)}
 	}
-	return Verdict{Rule: "default", Reason: reason}
+	return Verdict{Rule: "default", Reason: "no rule allows it"}
 }
 
 // audited is what audit mode opens on public addresses.

@@ -44,7 +44,7 @@ const (
 var (
 	theGateway = gateway.Gateway{Dir: runDir}
 	policies   = catalog.Catalog{Dir: dataDir + "/policies"}
-	idPattern  = regexp.MustCompile(`^\w[\w.-]{0,127}$`)
+	idPattern  = regexp.MustCompile(`^\w[\w.-]*$`)
 )
 
 // Attachment puts a namespace under a policy.
@@ -141,7 +141,7 @@ func Events(ctx context.Context, q journal.Query, each func(journal.Event) error
 func Counters() (journal.Counters, error) { return journal.ReadCounters(logDir) }
 
 func checkID(id string) error {
-	if !idPattern.MatchString(id) {
+	if len(id) > 128 || !idPattern.MatchString(id) {
 		return fmt.Errorf("%q is not a valid ID: use up to 128 letters, digits, '_', '.' and '-', starting with a letter or digit", id)
 	}
 	return nil

@@ -1,0 +1,155 @@
+//go:build linux
+
+package egress_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+func (b box) events(t *testing.T) (events []journal.Event) {
+	t.Helper()
+	for line := range strings.Lines(b.host.Run(t, "sandfleet egress log --json --sandbox "+b.id)) {
+		var event journal.Event
+		if err := json.Unmarshal([]byte(line), &event); err != nil || event.Format != 1 {
+			t.Fatalf("%s: %v", line, err)
+		}
+		events = append(events, event)
+	}
+	return events
+}
+
+func (w world) log(t *testing.T, _ box) {
+	b := newSandbox(t, w.host)
+	follow := start(t, w.host.Command("sandfleet", "egress", "log", "--follow", "--sandbox", b.id))
+	for _, c := range []struct{ probe, line string }{
+		{"dns udp " + w.site.Name + " A", "allowed  lookup      " + w.site.Name + " A at " + w.site.Address + "  (test allow[0]"},
+		{"dns udp blocked." + w.wild + " A", "refused  lookup      blocked." + w.wild + " A  (test deny[0]"},
+		{"tls " + at(w.site.Address, 443) + " " + w.site.Name, "allowed  connection  " + w.site.Name + ":443/tcp at " + w.site.Address + "  (test allow[0]"},
+		{"tls " + at(w.site.Address, 443) + " " + w.other, "refused  connection  " + w.other + ":443/tcp at " + w.site.Address + "  (test default"},
+		{"udp " + at(w.open.Address6, 7), "allowed  connection  " + at(w.open.Address6, 7) + "/udp  (test allow[3]"},
+		{"tcp " + at(w.open.Address, 8), "refused  connection  " + at(w.open.Address, 8) + "/tcp  (test deny[1]"},
+		{"tcp " + at(w.host.Address, 22), "is the host itself"},
+	} {
+		b.probe(t, strings.Fields(c.probe)...)
+		follow.await(t, c.line)
+	}
+	if events := b.events(t); len(events) != 7 || events[2].Name != w.site.Name || events[2].Rule != "allow[0]" {
+		t.Errorf("--json gives %+v", events)
+	}
+	if result := w.host.SSH(t, lab.Login, "sandfleet egress log"); result.Code != 77 {
+		t.Errorf("only root may read the log: %s", result)
+	}
+}
+
+func (w world) explain(t *testing.T, _ box) {
+	for destination, want := range map[string]string{
+		"https://a.b." + w.wild + "/x":             "is allowed by allow[0]",
+		"blocked." + w.wild + ":443":               "is refused by deny[0]",
+		w.inside.Name + ":443":                     "provided that it resolves into 10.77.0.0/24",
+		w.site.Name + ":443 --address 10.0.0.1":    "private range 10.0.0.0/8",
+		w.site.Name + ":25":                        "allows only tcp 80,443",
+		at(w.host.Address, 22000):                  "the host itself",
+		at(w.open.Address, 7) + "/udp" + " --json": `"rule": "allow[3]"`,
+	} {
+		assertContains(t, w.host.SSH(t, lab.Login, "sandfleet egress explain test "+destination).Stdout, want)
+	}
+	assertContains(t, w.host.Exec(t, "sandfleet egress explain tset a.example.com:443").Stderr, `none named "tset"`)
+}
+
+func (w world) audit(t *testing.T, _ box) {
+	b := newNamespace(t, w.host, "learning")
+	b.reaches(t, "get", "https://"+w.site.Name)
+	b.reaches(t, "get", "https://a."+w.wild)
+	b.reaches(t, "banner", at(w.shell.Name, 22))
+	b.reaches(t, "udp", at(w.closed.Address, 9))
+	b.isRefused(t, "get", "https://"+w.other)
+	b.isRefused(t, "get", "https://"+w.inside.Name)
+	b.isRefused(t, "tcp", at(w.inside.Address, 8))
+	b.isRefused(t, "dns", "udp", w.site.Name, "A", at(lab.Resolver, 53))
+
+	want := fmt.Sprintf(`allow = [
+  { domains = ["a.%s", %q], ports = [443] },
+  { domains = [%q], ports = [22], address_only = true },
+  { cidrs = [%q], protocol = "udp", ports = [9] },
+]`, w.wild, w.site.Name, w.shell.Name, w.closed.Address)
+	got := w.host.Run(t, "sandfleet egress suggest learning")
+	if got != want {
+		t.Errorf("got\n%s\nwant\n%s", got, want)
+	}
+	expect := fmt.Sprintf(`expect = { allowed = ["%s:443", "%s:9/udp"], denied = ["b.%s:443"] }`, w.site.Name, w.closed.Address, w.wild)
+	if plan := planOnly(t, harness.Policy(got, expect)).Plan(t); plan.Code != 2 {
+		t.Errorf("the suggestion does not plan: %s", plan.Text())
+	}
+}
+
+func (w world) attach(t *testing.T, _ box) {
+	b := newNamespace(t, w.host, "test")
+	b.reaches(t, "tcp", at(w.open.Address, 7))
+	for command, want := range map[string]string{
+		"attach test --netns /proc/1/ns/net":        "would bypass the policy",
+		"attach test --netns /etc/passwd":           "is not a network namespace",
+		"attach ../test --netns /run/netns/" + b.id: "none named",
+		"detach strict --netns /run/netns/" + b.id:  `is under the policy "test"`,
+	} {
+		assertContains(t, w.host.Exec(t, "sandfleet egress "+command).Stderr, want)
+	}
+	detach := "sandfleet egress detach test --netns /run/netns/" + b.id
+	w.host.Run(t, detach+" && "+detach)
+	assertContains(t, b.isRefused(t, "tcp", at(w.open.Address, 7)), "unreachable")
+	w.host.Run(t, "sandfleet egress attach strict --netns /run/netns/"+b.id)
+	assertContains(t, b.isRefused(t, "tcp", at(w.open.Address, 7)), "refused")
+}
+
+func (w world) flood(t *testing.T, neighbour box) {
+	const attempts, questions = 3000, 20_000
+	b, domain, began := newNamespace(t, w.host, "test"), "flood."+w.wild, time.Now()
+	spray := start(t, b.command(probe, "spray", at(w.closed.Address, 7)))
+	held, _ := strconv.Atoi(start(t, b.command(probe, "hoard", at(w.open.Address, 7), strconv.Itoa(attempts))).await(t, ""))
+	if held < filter.MaxConnections*9/10 || held > filter.MaxConnections {
+		t.Errorf("got %d of %d connections, with a cap of %d", held, attempts, filter.MaxConnections)
+	}
+	b.reaches(t, "flood", domain, strconv.Itoa(questions))
+
+	neighbour.reaches(t, "get", "https://calm."+w.wild)
+	neighbour.reaches(t, "tcp", at(w.open.Address, 7))
+	if result := w.host.SSH(t, lab.Login, "true"); result.Code != 0 {
+		t.Errorf("SSH: %s", result)
+	}
+	spray.stop()
+
+	var logged int
+	lab.Eventually(t, func() error {
+		events, dropped := b.events(t), uint64(0)
+		for _, event := range events {
+			dropped += event.Count
+		}
+		if logged = len(events); uint64(logged)+dropped < attempts+questions {
+			return fmt.Errorf("%d events logged and %d counted as dropped", logged, dropped)
+		}
+		return nil
+	})
+	seconds := int(time.Since(began).Seconds()) + 1
+	if asked := len(lab.DNS(t).Queries(domain)); asked == 0 || asked > filter.LookupBurst+seconds*filter.LookupRate {
+		t.Errorf("%d questions went upstream in %d s", asked, seconds)
+	}
+	if logged > 2*(filter.LogBurst+seconds*(filter.LogRate+1)) {
+		t.Errorf("%d events were logged in %d s", logged, seconds)
+	}
+}
+
+func (w world) privileges(t *testing.T, _ box) {
+	got := w.host.Run(t, `cat /proc/$(systemctl show -P MainPID sandfleet-egress)/task/*/status | grep -E '^(Uid|CapPrm|NoNewPrivs)' | sort -u`)
+	if want := "CapPrm: 0000000000001000 NoNewPrivs: 1 Uid: 65521 65521 65521 65521"; strings.Join(strings.Fields(got), " ") != want {
+		t.Errorf("the service's threads have\n%s\nwant only CAP_NET_ADMIN", got)
+	}
+}

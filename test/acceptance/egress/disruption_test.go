@@ -1,0 +1,131 @@
+//go:build linux
+
+package egress_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+)
+
+const inGateway = "nsenter --net=/run/sandfleet/egress/netns "
+
+// TestNothingLeaksWhileThingsChange has a sandbox and a namespace probe a
+// forbidden server without pause, from the first apply to the destroy.
+func TestNothingLeaksWhileThingsChange(t *testing.T) {
+	t.Parallel()
+	host := newHost(t)
+	kept, dropped, forbidden := lab.NewServer(t, lab.UniqueName("kept")), lab.NewServer(t, lab.UniqueName("dropped")), lab.NewServer(t)
+	for _, s := range []*lab.Server{kept, dropped, forbidden} {
+		s.HTTPS(t, 443, nil)
+		s.TCP(t, 7, nil)
+		s.TCP(t, 70, nil)
+	}
+	assertSilence(t, to(forbidden)...)
+	rules := func(s *lab.Server) string {
+		return fmt.Sprintf(`{ domains = [%q] }, { domains = [%[1]q], ports = [70], address_only = true }, { cidrs = [%q, %q], ports = [7] },`, s.Name, s.Address, s.Address6)
+	}
+	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + sandboxes(t)
+	narrow, wide := harness.Policy("allow = ["+rules(kept)+"]"), harness.Policy("allow = ["+rules(kept)+rules(dropped)+"]")
+	tf := harness.New(t, fleet, wide)
+	tf.Apply(t)
+
+	targets := []string{probe, "spray", at(forbidden.Address, 7), at(forbidden.Address6, 7), at(forbidden.Address, 443)}
+	b, bare := newSandbox(t, host), newNamespace(t, host, "test")
+	start(t, b.command(targets...)).await(t, "spraying")
+	start(t, bare.command(targets...)).await(t, "spraying")
+	recovers := func(t *testing.T, b box) {
+		t.Helper()
+		b.soonReaches(t, "tcp", at(kept.Address, 7))
+		b.soonReaches(t, "tcp", at(kept.Address6, 7))
+		b.soonReaches(t, "get", "https://"+kept.Name)
+	}
+	recovers(t, b)
+
+	t.Run("nft flush ruleset", func(t *testing.T) {
+		host.Run(t, "for i in 1 2 3 4 5; do nft flush ruleset; done")
+		lab.Eventually(t, func() error { return mentions(host.Run(t, "nft list ruleset"), "masquerade") })
+		recovers(t, b)
+	})
+
+	t.Run("the service dies", func(t *testing.T) {
+		host.Run(t, "systemctl stop sandfleet-egress")
+		b.isRefused(t, "tls", at(kept.Address, 443), kept.Name)
+		b.isRefused(t, "dns", "udp", kept.Name, "A")
+		b.reaches(t, "tcp", at(kept.Address, 7))
+		tf.Plan(t).AssertSays(t, "sandfleet-egress.service: it is not running")
+		host.Run(t, "systemctl start sandfleet-egress && systemctl kill --signal KILL sandfleet-egress")
+		// No new lookup: the grant has outlived the service.
+		b.soonReaches(t, "tcp", at(kept.Address, 70))
+		recovers(t, b)
+	})
+
+	t.Run("the uplink is deleted", func(t *testing.T) {
+		host.Run(t, "ip link delete sandfleet0")
+		recovers(t, b)
+	})
+
+	t.Run("the gateway's rules are removed", func(t *testing.T) {
+		host.Run(t, inGateway+"nft flush ruleset")
+		bare.reaches(t, "forge", bare.address, at(forbidden.Address, 7), "while there is no filter")
+		tf.Apply(t).AssertSays(t, "the gateway's nftables rules are missing or have changed")
+		recovers(t, b)
+	})
+
+	t.Run("tightening", func(t *testing.T) {
+		hold := func(s *lab.Server) (held []process) {
+			for _, address := range []string{at(s.Address, 7), at(s.Address6, 7), at(s.Name, 70)} {
+				p := start(t, b.command(probe, "hold", address))
+				p.echoes(t, "before")
+				held = append(held, p)
+			}
+			return held
+		}
+		staying, going := hold(kept), hold(dropped)
+		tf.Write(t, fleet, narrow)
+		if result := tf.Apply(t); result.Says("widens access") {
+			t.Errorf("tightening was called widening:\n%s", result.Text())
+		}
+		// They are idle, so only we can have ended them.
+		for _, p := range going {
+			p.await(t, "reset")
+		}
+		for _, p := range staying {
+			p.echoes(t, "after")
+		}
+		b.isRefused(t, "tcp", at(dropped.Address, 7))
+		b.isRefused(t, "tls", at(dropped.Address, 443), dropped.Name)
+		if rules := host.Run(t, inGateway+"nft list ruleset"); strings.Contains(rules, dropped.Address+" ") {
+			t.Errorf("the old rules or grants are still loaded:\n%s", rules)
+		}
+		tf.Write(t, fleet, wide)
+		tf.Plan(t).AssertSays(t, `Egress policy "test" widens access`, dropped.Name+": tcp 70,443", dropped.Address+"/32: tcp 7")
+	})
+
+	t.Run("boot", func(t *testing.T) {
+		// It starts as early as systemd lets it, and tries until it has a sandbox.
+		host.WriteFile(t, "/etc/systemd/system/early.service", fmt.Sprintf(`[Unit]
+DefaultDependencies=no
+StartLimitIntervalSec=0
+[Service]
+ExecStart=/usr/local/bin/sandfleet run test -- /bin/sh -c '%s & until %s get https://%s/early; do sleep 1; done; wait'
+Restart=always
+[Install]
+WantedBy=sysinit.target
+`, strings.Join(targets, " "), probe, kept.Name), 0o644)
+		host.Run(t, "systemctl enable early")
+		host.Reboot(t)
+		lab.Eventually(t, func() error { return mentions(fmt.Sprint(kept.Visits()), "/early") })
+		tf.Write(t, fleet, narrow)
+		tf.AssertEmptyPlan(t)
+	})
+
+	last := newNamespace(t, host, "test")
+	start(t, last.command(targets...)).await(t, "spraying")
+	last.reaches(t, "tcp", at(kept.Address, 7))
+	tf.Destroy(t)
+	last.isRefused(t, "tcp", at(kept.Address, 7))
+}
