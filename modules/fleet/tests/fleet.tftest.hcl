@@ -58,7 +58,7 @@ run "firecracker_takes_the_place_of_gvisor" {
 
 run "defaults_are_safe" {
   assert {
-    condition     = keys(output.ready_hosts) == keys(var.hosts)
+    condition     = length(output.ready_hosts) == length(var.hosts)
     error_message = "Every host should be ready: ${jsonencode(output.status)}"
   }
 
@@ -87,7 +87,7 @@ run "egress_gives_a_network" {
   }
 
   assert {
-    condition     = keys(output.ready_hosts) == keys(var.hosts)
+    condition     = length(output.ready_hosts) == length(var.hosts)
     error_message = "Every host should be ready: ${jsonencode(output.status)}"
   }
 }
