@@ -16,13 +16,14 @@ builds:
   - binary: "{{ .ProjectName }}_v{{ .Version }}"
     targets: [linux_amd64, linux_arm64, darwin_amd64, darwin_arm64, windows_amd64]
     env: [CGO_ENABLED=0]
+    mod_timestamp: "946684800" # 2000-01-01, as for the license below
     flags: [-trimpath, -buildvcs=false]
     ldflags: ["-s -w -buildid= -X main.version={{ .Version }}"]
 
 archives:
   - formats: [zip]
     name_template: "{{ .ProjectName }}_{{ .Version }}_{{ .Os }}_{{ .Arch }}"
-    builds_info: { mode: 0755, mtime: "2000-01-01T00:00:00Z" }
+    builds_info: { mode: 0755 }
     files:
       - src: LICENSE
         info: { mode: 0644, mtime: "2000-01-01T00:00:00Z" }
