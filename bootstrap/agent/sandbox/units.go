@@ -12,6 +12,7 @@ import (
 	"strings"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/dbus"
 	godbus "github.com/godbus/dbus/v5"
@@ -83,6 +84,9 @@ func (u *units) start(ctx context.Context, id ledger.ID, socket *os.File) error 
 		property("CPUWeight", uint64(10)),
 		// At shutdown the supervisor is asked first, so that it can tell its callers.
 		property("KillMode", "mixed"),
+		// In a container with cgroup v1, systemd is not told that a cgroup has
+		// emptied, and sits out this timeout after a supervisor's crash.
+		property("TimeoutStopUSec", uint64(5*time.Second/time.Microsecond)),
 		property("CollectMode", "inactive-or-failed"),
 		// The journal gets the supervisor's complaints, but no line per start and stop.
 		property("LogLevelMax", logNotice),

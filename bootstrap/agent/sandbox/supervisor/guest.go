@@ -33,6 +33,9 @@ const (
 	// work, which a tenth of a CPU would stretch to seconds. The profile's limit
 	// is in force before any of the workload runs.
 	bootCPUs = 2
+	// waitingCPUs is the limit of a warm gVisor sandbox. Its kernel polls even
+	// when idle, and would spend several times as much.
+	waitingCPUs = 0.01
 
 	// ownMemoryMiB is the supervisor's share of the sandbox's memory limit.
 	ownMemoryMiB = 6
@@ -52,8 +55,8 @@ type guest struct {
 	exitErr error
 }
 
-// boot returns when the init is ready for commands. Whatever happens, stop
-// must follow.
+// boot returns when the init is ready, but not yet under the profile's CPU
+// limit. Whatever happens, stop must follow.
 func (g *guest) boot(ctx context.Context, entry ledger.Entry, drivers machine.Drivers, record func(machine.Event)) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the sandbox did not start within %s", bootTimeout))
 	defer cancel()
@@ -86,7 +89,14 @@ func (g *guest) boot(ctx context.Context, entry ledger.Entry, drivers machine.Dr
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
-	if err := g.group.LimitCPU(config.Limits.CPUs); err != nil {
+	if entry.Warm && recipe.Runtime.Kind == spec.KindGVisor {
+		return g.limitCPU(waitingCPUs)
+	}
+	return nil
+}
+
+func (g *guest) limitCPU(cpus float64) error {
+	if err := g.group.LimitCPU(cpus); err != nil {
 		return spec.Fail("limit the sandbox's CPU", err, "Check that limits.cpus is no more than the host has.")
 	}
 	return nil
@@ -200,6 +210,8 @@ func (g *guest) stop(ctx context.Context) error {
 		g.machine.Kill()
 	}
 	if g.group != nil {
+		// Dying takes CPU too. If this fails, it only takes longer.
+		_ = g.group.LimitCPU(max(g.limits.CPUs(), bootCPUs))
 		if err := g.group.Kill(ctx); err != nil {
 			return err
 		}

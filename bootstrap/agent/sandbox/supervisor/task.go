@@ -115,6 +115,9 @@ func (s *supervisor) prepare(ctx context.Context, secrets []wire.Secret) error {
 	if err := await(ctx, s.booted); err != nil {
 		return err
 	}
+	if err := s.guest.limitCPU(s.guest.limits.CPUs()); err != nil {
+		return err
+	}
 	for _, secret := range secrets {
 		if err := s.guest.client.AddSecret(ctx, secret); err != nil {
 			return fmt.Errorf("add the secret %q: %w", secret.Name, err)
