@@ -89,7 +89,19 @@ func (g *guest) boot(ctx context.Context, entry ledger.Entry, drivers machine.Dr
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
-	if entry.Warm && recipe.Runtime.Kind == spec.KindGVisor {
+	if entry.Warm {
+		return g.warmUp(ctx, recipe.Runtime.Kind)
+	}
+	return nil
+}
+
+// warmUp runs one process of ours, because a guest's first takes twice as long
+// as any other, and then has the guest wait cheaply.
+func (g *guest) warmUp(ctx context.Context, runtime spec.Kind) error {
+	if err := g.client.Probe(ctx); err != nil {
+		return g.blameMemory(spec.Fail("try the warm sandbox", err, ""))
+	}
+	if runtime == spec.KindGVisor {
 		return g.limitCPU(waitingCPUs)
 	}
 	return nil
