@@ -15,22 +15,27 @@ import (
 
 const module = "github.com/sandfleet/terraform-provider-sandfleet/"
 
-// layers says which parts of the module each part may import, besides itself.
-// Data flows one way: resources, fleet, transport, and over SSH to the agent.
+// vocabulary is what both ends of an SSH connection must agree on: types and paths.
+var vocabulary = []string{"bootstrap/spec", "bootstrap/agent/layout"}
+
+// layers says what each part of the module may import, besides itself and the
+// vocabulary. Data flows one way: resources, fleet, transport, and over SSH to
+// the agent.
 var layers = map[string][]string{
-	".":                   {"provider"},
-	"provider":            {"resources", "bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/spec"},
-	"resources":           {"bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/spec"},
-	"bootstrap/fleet":     {"bootstrap/transport", "bootstrap/fetch", "bootstrap/spec"},
-	"bootstrap/transport": {"bootstrap/spec", "bootstrap/agent/layout"},
-	"bootstrap/image":     {"bootstrap/fetch", "bootstrap/spec"},
-	"bootstrap/fetch":     {"bootstrap/spec"},
-	"bootstrap/payload":   {"bootstrap/spec"},
-	"bootstrap/spec":      {},
-	"bootstrap/policy":    {"bootstrap/spec"},
-	"bootstrap/agent":     {"bootstrap/guest", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/spec", "bootstrap/payload/initbin"},
-	"bootstrap/guest":     {},
-	"bootstrap/cmd":       {"bootstrap/agent", "bootstrap/guest"},
+	".":                    {"provider"},
+	"provider":             {"resources", "bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image"},
+	"resources":            {"bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/filedigest", "bootstrap/policy"},
+	"bootstrap/fleet":      {"bootstrap/transport", "bootstrap/fetch"},
+	"bootstrap/image":      {"bootstrap/fetch"},
+	"bootstrap/transport":  {},
+	"bootstrap/fetch":      {},
+	"bootstrap/filedigest": {},
+	"bootstrap/payload":    {},
+	"bootstrap/policy":     {},
+	"bootstrap/spec":       {},
+	"bootstrap/guest":      {},
+	"bootstrap/agent":      {"bootstrap/guest", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/payload/initbin"},
+	"bootstrap/cmd":        {"bootstrap/agent", "bootstrap/guest"},
 }
 
 // confined says which parts may import a library.
@@ -46,13 +51,14 @@ func TestImports(t *testing.T) {
 	for file, imports := range productImports(t) {
 		layer := layerOf(path.Dir(file))
 		if layer == "" {
-			t.Errorf("%s belongs to no layer", file)
+			t.Errorf("%s belongs to no layer: give its package a line in layers", file)
 			continue
 		}
 		for _, imported := range imports {
 			if inner, ours := strings.CutPrefix(imported, module); ours {
-				if !within(inner, layer) && !slices.ContainsFunc(layers[layer], func(allowed string) bool { return within(inner, allowed) }) {
-					t.Errorf("%s imports %s; %s may import only %v", file, inner, layer, layers[layer])
+				allowed := slices.Concat([]string{layer}, vocabulary, layers[layer])
+				if !slices.ContainsFunc(allowed, func(tree string) bool { return within(inner, tree) }) {
+					t.Errorf("%s imports %s, and may import only %v", file, inner, allowed)
 				}
 			}
 			for library, users := range confined {

@@ -76,6 +76,11 @@ func Prepare(layers ...Layer) error {
 
 func prepare(layers []Layer) (assets, error) {
 	made := assets{Layers: map[Layer]string{}}
+	for _, layer := range layers {
+		if layerPackages[layer] == nil {
+			return made, fmt.Errorf("no layer is called %q", layer)
+		}
+	}
 	if err := Install(machinePackages); err != nil {
 		return made, err
 	}
