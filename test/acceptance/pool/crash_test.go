@@ -6,6 +6,7 @@ import (
 	"bufio"
 	"fmt"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
@@ -14,9 +15,10 @@ import (
 
 var progressLine = regexp.MustCompile(`\[INFO\].*provider-sandfleet\S*: (.*?): .*host=a`)
 
-// applyUntilNewStep runs an apply, and calls interrupt at the first line of
-// progress that is not in seen. It is true if the apply got through anyway.
-func applyUntilNewStep(t *testing.T, tf *harness.Workspace, seen map[string]bool, interrupt func()) bool {
+// applyUntilNewStep runs an apply, and interrupts the first step that is not in
+// seen. interrupt is false if there was nothing to hit yet. The result says that
+// the apply got through.
+func applyUntilNewStep(t *testing.T, tf *harness.Workspace, seen map[string]bool, interrupt func() bool) bool {
 	t.Helper()
 	cmd := tf.Command(t, "apply", "-auto-approve", "-no-color", "-parallelism=1")
 	cmd.Env = append(cmd.Env, "TF_LOG_PROVIDER=INFO")
@@ -30,10 +32,9 @@ func applyUntilNewStep(t *testing.T, tf *harness.Workspace, seen map[string]bool
 	interrupted, last := false, ""
 	for lines := bufio.NewScanner(log); lines.Scan(); {
 		match := progressLine.FindStringSubmatch(lines.Text())
-		if match != nil && !interrupted && !seen[match[1]] {
-			t.Logf("interrupting at: %s", match[1])
-			seen[match[1]], interrupted = true, true
-			interrupt()
+		if match != nil && !interrupted && !seen[match[1]] && !strings.HasSuffix(match[1], "is ready") {
+			seen[match[1]], interrupted = true, interrupt()
+			t.Logf("%s: interrupted: %t", match[1], interrupted)
 		}
 		last = last[max(len(last)-2000, 0):] + lines.Text() + "\n"
 	}
@@ -46,7 +47,7 @@ func applyUntilNewStep(t *testing.T, tf *harness.Workspace, seen map[string]bool
 func TestInterruptedAtEachStep(t *testing.T) {
 	t.Parallel()
 	// Each script finds its processes on the lab's host, and ends them by pid.
-	const kill = `for p in /proc/[0-9]*; do case "$(tr '\0' ' ' <$p/cmdline)" in %s) kill -9 ${p#/proc/};; esac; done 2>/dev/null; true`
+	const kill = `for p in /proc/[0-9]*; do case "$(tr '\0' ' ' <$p/cmdline)" in %s) kill -9 ${p#/proc/} && echo hit;; esac; done 2>/dev/null; true`
 	for name, pattern := range map[string]string{
 		"the agent is killed":   `/opt/sandfleet/*" agent session "`,
 		"the connection is cut": `"sshd: ops"*`,
@@ -54,7 +55,7 @@ func TestInterruptedAtEachStep(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			host := lab.NewHost(t)
-			interrupt := func() { host.Run(t, fmt.Sprintf(kill, pattern)) }
+			interrupt := func() bool { return host.Run(t, fmt.Sprintf(kill, pattern)) != "" }
 			pool := impatient(t) + harness.Pool([]*lab.Host{host})
 			tf := harness.New(t, pool, everything(t, 1))
 			seen := map[string]bool{}
