@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -108,12 +109,12 @@ func TestUploadDelivery(t *testing.T) {
 	}
 }
 
-func TestUpgradeAndRepair(t *testing.T) {
+func TestInstalledRuntime(t *testing.T) {
 	t.Parallel()
 	host, mirror := lab.NewHost(t), lab.NewMirror(t)
-	base := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + harness.Image(t) + harness.Profile()
-	loose := gvisor("source = " + harness.Upload(lab.GVisorFile(t, lab.Runsc)))
-	tf := harness.New(t, base, loose)
+	base := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + harness.Image(t) + harness.Profile("evidence = true")
+	loose := lab.GVisorFile(t, lab.Runsc)
+	tf := harness.New(t, base, byURL(mirror.Serve("/loose", loose), lab.Checksum(t, loose)))
 	tf.Apply(t)
 	assertRuns := func(t *testing.T) {
 		t.Helper()
@@ -121,6 +122,32 @@ func TestUpgradeAndRepair(t *testing.T) {
 			t.Errorf("not in gVisor: %s", said)
 		}
 	}
+
+	t.Run("the guest sees its own memory size", func(t *testing.T) {
+		var kib int
+		said := host.Run(t, "sandfleet run test -- grep MemTotal /proc/meminfo")
+		if _, err := fmt.Sscanf(said, "MemTotal: %d", &kib); err != nil || kib > 512<<10 || kib < 480<<10 {
+			t.Errorf("want nearly the profile's 512 MiB: %s", said)
+		}
+	})
+
+	t.Run("an event too large to send is counted", func(t *testing.T) {
+		const script = `a=$(head -c 100000 /dev/zero | tr "\0" a); /bin/test $a $a $a $a; echo >after`
+		evidence := host.Run(t, fmt.Sprintf(`id=$(sandfleet create test) && sandfleet exec $id -- sh -c '%s' 2>/dev/null; sandfleet kill $id; sandfleet evidence $id`, script))
+		if !regexp.MustCompile(`(?s)dropped.*open.*/after`).MatchString(evidence) {
+			t.Errorf("want a dropped event, and then the next one:\n%s", evidence)
+		}
+	})
+
+	t.Run("a damaged file is seen and mended without a download", func(t *testing.T) {
+		host.Run(t, "rm /opt/sandfleet/runtimes/*/runsc")
+		tf.Plan(t).AssertSays(t, "drifted", "runsc is missing")
+		tf.Apply(t)
+		assertRuns(t)
+		if downloads := len(mirror.Requests("/loose")); downloads != 1 {
+			t.Errorf("%d downloads, want 1", downloads)
+		}
+	})
 
 	t.Run("a release that fails its proof is not switched to", func(t *testing.T) {
 		// A real program that installs well, and is no runsc.
@@ -152,16 +179,5 @@ func TestUpgradeAndRepair(t *testing.T) {
 		}
 		host.Run(t, "sandfleet exec old -- test -e kept && sandfleet kill old")
 		assertRuns(t)
-	})
-
-	t.Run("a damaged file is seen and mended without a download", func(t *testing.T) {
-		downloads := len(mirror.Requests("/gvisor"))
-		host.Run(t, "echo >>$(echo /opt/sandfleet/runtimes/*/gvisor-bin/sidecar)")
-		tf.Plan(t).AssertSays(t, "drifted", "gvisor-bin/sidecar has changed")
-		tf.Apply(t)
-		tf.AssertEmptyPlan(t)
-		if now := len(mirror.Requests("/gvisor")); now != downloads {
-			t.Errorf("%d downloads, want %d", now, downloads)
-		}
 	})
 }
