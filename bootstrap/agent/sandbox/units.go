@@ -77,9 +77,15 @@ func (u *units) start(ctx context.Context, id ledger.ID, socket *os.File) error 
 		dbus.PropDescription("sandfleet sandbox " + string(id)),
 		dbus.PropExecStart([]string{layout.Agent, "agent", "supervise", string(id)}, false),
 		property("StandardInputFileDescriptor", godbus.UnixFD(socket.Fd())),
+		// Go would otherwise spend memory on each of a large host's CPUs.
+		property("Environment", []string{"GOMAXPROCS=2"}),
 		property("Delegate", true),
 		property("DelegateControllers", cgroup.Controllers),
 		property("TasksMax", uint64(math.MaxUint64)),
+		// Secrets pass through the supervisor's memory, and stay in the machine's.
+		property("MemorySwapMax", uint64(0)),
+		property("LimitCORE", uint64(0)),
+		property("LimitCORESoft", uint64(0)),
 		// A tenth of the usual weight: in a rush of boots, the host's own services come first.
 		property("CPUWeight", uint64(10)),
 		// At shutdown the supervisor is asked first, so that it can tell its callers.
