@@ -2,7 +2,6 @@
 package main
 
 import (
-	"context"
 	"flag"
 	"log"
 	"os"
@@ -10,8 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	framework "github.com/hashicorp/terraform-plugin-framework/provider"
-	"github.com/hashicorp/terraform-plugin-framework/providerserver"
+	"github.com/hashicorp/terraform-plugin-go/tfprotov6/tf6server"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/provider"
 )
@@ -27,8 +25,11 @@ func main() {
 	}
 	collectLazily()
 	p := provider.New(version)
-	err := providerserver.Serve(context.Background(), func() framework.Provider { return p },
-		providerserver.ServeOpts{Address: "registry.terraform.io/sandfleet/sandfleet", Debug: *debugger})
+	var options []tf6server.ServeOpt
+	if *debugger {
+		options = append(options, tf6server.WithManagedDebug())
+	}
+	err := tf6server.Serve("registry.terraform.io/sandfleet/sandfleet", p.Server, options...)
 	p.Close()
 	if err != nil {
 		log.Fatal(err)

@@ -77,3 +77,36 @@ func TestUnknownArguments(t *testing.T) {
 	tf.AssertAttributes(t, pool, map[string]string{"capacity.hosts": "0", "ref.name": "test"})
 	tf.AssertEmptyPlan(t)
 }
+
+// Every variable is unknown during validation, and so is another resource's output.
+func TestElementsThatAreUnknownAsAWhole(t *testing.T) {
+	t.Parallel()
+	tf := harness.New(t, `
+		resource "terraform_data" "late" {
+			input = {
+				host  = { address = "a.example.com" }
+				login = { username = "ci", password = "secret" }
+				file  = { url = "https://mirror.example.com/file", checksum = sha256("file") }
+				extra = { content = "text" }
+				rule  = { domains = ["packages.example.com"] }
+				mount = { source = "/srv/data", target = "/data" }
+			}
+		}
+		locals { late = terraform_data.late.output }
+		provider "sandfleet" {
+			registry_auth = { "registry.example.com" = local.late.login }
+		}`,
+		harness.PoolOf([]string{"a = local.late.host"}), `
+		resource "sandfleet_gvisor_runtime" "test" {
+			pool   = sandfleet_host_pool.test.ref
+			source = { amd64 = local.late.file }
+		}
+		resource "sandfleet_rootfs_image" "test" {
+			pool   = sandfleet_host_pool.test.ref
+			name   = "test"
+			source = { amd64 = local.late.file }
+			files  = { "/extra" = local.late.extra }
+		}`,
+		harness.Policy("allow = [local.late.rule]"), harness.Profile("mounts = [local.late.mount]"))
+	planTouches(t, tf, all("a"))
+}
