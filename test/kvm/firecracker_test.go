@@ -53,6 +53,7 @@ func TestFirecracker(t *testing.T) {
 	t.Run("jail", f.testJail)
 	t.Run("egress", f.testEgress)
 	t.Run("gvisor", f.testGVisor)
+	t.Run("standalone", f.testStandalone)
 	t.Run("leftovers", f.testLeftovers)
 	t.Run("drift", f.testDrift)
 	t.Run("failed upgrade", f.testFailedUpgrade)

@@ -20,7 +20,9 @@ func (f *fleet) testJail(t *testing.T) {
 		has $p/status '^Uid:(\s+18[0-9]{8}){4}$' '^Gid:(\s+18[0-9]{8}){4}$' '^CapEff:\s+0+$'
 		[ "$(grep ^Uid: $p/status)" != "$(grep ^Uid: $other/status)" ] || fail "two microVMs share a uid"
 		lacks $p/cmdline no-seccomp
-		has $p/status '^NoNewPrivs:\s+1$'
+		for thread in $p/task/*; do
+			if grep -Eq '^(firecracker|fc_)' $thread/comm; then has $thread/status '^Seccomp:\s+2$'; fi
+		done
 		for ns in mnt net; do [ "$(readlink $p/ns/$ns)" != "$(readlink /proc/1/ns/$ns)" ] || fail "it shares the host's $ns namespace"; done
 		not test -e $p/root/etc
 		has $p/mountinfo ' /rootfs.ext4 ro,' ' /kernel ro,'
@@ -72,6 +74,25 @@ func (f *fleet) testGVisor(t *testing.T) {
 		exits 137 sandfleet run test --result-file result -- tail /dev/zero
 		outcome out_of_memory`)
 	f.checkEgress(t, "test")
+}
+
+// testStandalone follows the guide's recipe for booting an image without us.
+func (f *fleet) testStandalone(t *testing.T) {
+	f.Script(t, `
+		bundle=$(echo /opt/sandfleet/runtimes/firecracker-*)
+		cat >vm.json <<-JSON
+			{
+			  "boot-source": {
+			    "kernel_image_path": "$bundle/kernel",
+			    "initrd_path": "$bundle/initrd",
+			    "boot_args": "console=ttyS0 quiet reboot=k panic=-1 root=/dev/vda ro init=/.sandfleet/init -- expr 6 + 36"
+			  },
+			  "drives": [{ "drive_id": "root", "path_on_host": "/var/lib/sandfleet/rootfs/test.ext4", "is_root_device": false, "is_read_only": true }],
+			  "machine-config": { "vcpu_count": 1, "mem_size_mib": 256 }
+			}
+		JSON
+		exits 0 "$bundle/firecracker" --no-api --config-file vm.json
+		has out '^42' 'sandfleet-init: exit status 0'`)
 }
 
 // testLeftovers ends sandboxes at different points of their boot.

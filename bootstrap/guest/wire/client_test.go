@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/iotest"
 
 	"github.com/hashicorp/yamux"
 
@@ -134,5 +135,19 @@ func TestClosedOutputAndCancellationReachTheGuest(t *testing.T) {
 	cancel()
 	if got := <-controls; got != (wire.Control{Process: 7, Signal: 9}) {
 		t.Errorf("after cancellation the guest got %+v", got)
+	}
+}
+
+func TestCopyInReportsAFailedRead(t *testing.T) {
+	client, _ := connect(t, func(request wire.Request, frames *wire.Framer) {
+		_ = frames.WriteJSON(wire.FrameReply, wire.Reply{})
+		if request.Start != nil {
+			_, _, _ = frames.Read() // the end of input
+			_ = frames.WriteJSON(wire.FrameExit, wire.Exit{})
+		}
+	})
+	broken := errors.New("broken")
+	if err := client.CopyIn(t.Context(), "/src", iotest.ErrReader(broken)); !errors.Is(err, broken) {
+		t.Errorf("got %v, want the reader's error", err)
 	}
 }

@@ -1,7 +1,9 @@
 package wire
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 )
@@ -22,7 +24,25 @@ func (c *Client) CopyIn(ctx context.Context, dir string, archive io.Reader) erro
 	if _, err := c.call(ctx, Request{MakeDir: &dir}); err != nil {
 		return err
 	}
-	return c.runTool(ctx, Stdio{Stdin: archive}, ToolUnpack, dir)
+	// To the guest a failed read is the end of input, and an archive cut between
+	// two entries looks whole.
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	err := c.runTool(ctx, Stdio{Stdin: watchedReader{archive, fail}}, ToolUnpack, dir)
+	return cmp.Or(context.Cause(ctx), err)
+}
+
+type watchedReader struct {
+	io.Reader
+	fail func(error)
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	if err != nil && !errors.Is(err, io.EOF) {
+		r.fail(err)
+	}
+	return n, err
 }
 
 // CopyOut writes path as a tar archive, read as the sandbox's user. Entries
@@ -41,7 +61,8 @@ func (c *Client) Probe(ctx context.Context, addresses ...string) error {
 func (c *Client) runTool(ctx context.Context, stdio Stdio, args ...string) error {
 	var complaint messageWriter
 	stdio.Stderr = &complaint
-	exit, err := c.Run(ctx, Command{Args: append([]string{InitPath}, args...)}, stdio)
+	// Threads count against the limit on processes, so the tool gets few.
+	exit, err := c.Run(ctx, Command{Args: append([]string{InitPath}, args...), Env: Strings{"GOMAXPROCS=1"}}, stdio)
 	switch {
 	case err != nil:
 		return err

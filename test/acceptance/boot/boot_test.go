@@ -89,11 +89,17 @@ func TestMergedUsrImageKeepsItsWrites(t *testing.T) {
 	for _, library := range regexp.MustCompile(`/\S+`).FindAllString(run(t, "ldd", "/bin/sh"), -1) {
 		content["usr"+strings.TrimPrefix(library, "/usr")] = machineFile(t, library)
 	}
-	const script = `echo "uid $(busybox id -u) on $(busybox hostname)"; busybox nc 192.0.2.100 80; echo written >/bin/note; kill -9 $$`
+	const script = `
+		echo "uid $(busybox id -u) on $(busybox hostname)"
+		busybox nc 192.0.2.100 80
+		echo written >/bin/note
+		trap 'echo asked to stop; kill -KILL $$' TERM
+		kill -INT 1 # as Ctrl-Alt-Del does
+		while :; do :; done`
 	root := build(t, content, v1.Config{Cmd: []string{"/bin/sh", "-c", script}}, "--size-mib", "64")
 
 	assertLines(t, boot(t, "rw ip=192.0.2.15::192.0.2.2:255.255.255.0:merged:eth0:off", root),
-		"uid 0 on merged", "greetings", "sandfleet-init: exit status 137")
+		"uid 0 on merged", "greetings", "asked to stop", "sandfleet-init: exit status 137")
 	run(t, "e2fsck", "-fn", root)
 	if note := run(t, "debugfs", "-R", "cat /usr/bin/note", root); note != "written\n" {
 		t.Errorf("after the halt the disk holds %q, want what the guest wrote", note)
