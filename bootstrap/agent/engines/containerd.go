@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	containerdService service = "containerd.service"
-	containerdSocket          = "/run/containerd/containerd.sock"
+	containerdService = service("containerd.service")
+	containerdSocket  = "/run/containerd/containerd.sock"
 
 	// verboseStatus is CRI's StatusRequest{verbose: true} in a gRPC frame. One
 	// fixed call does not earn the agent a gRPC library.

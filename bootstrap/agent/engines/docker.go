@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	dockerService service = "docker.service"
-	dockerSocket          = "/run/docker.sock"
+	dockerService = service("docker.service")
+	dockerSocket  = "/run/docker.sock"
 )
 
 // docker is reloaded, never restarted, and is left alone while it is stopped.
