@@ -36,6 +36,7 @@ type Fleet struct {
 	rollouts memo[string, *rollout] // by the pool's uid
 	warned   sync.Map
 	spool    spool
+	plain    sync.Map // the digests of blobs that travel uncompressed
 }
 
 // New returns a fleet that connects through dialer, and closes it with itself.

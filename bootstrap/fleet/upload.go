@@ -1,15 +1,15 @@
 package fleet
 
 import (
+	"bufio"
 	"context"
-	"fmt"
+	"errors"
 	"io"
 	"net/http"
-	"os"
 	"slices"
-	"sync"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
+	"github.com/klauspost/compress/zstd"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -43,65 +43,57 @@ func (h *Host) upload(ctx context.Context, blobs []Blob) error {
 }
 
 func (h *Host) send(ctx context.Context, blob Blob) error {
+	h.log(ctx, "uploading "+string(blob.Digest))
+	path, content, err := h.fleet.encoded(ctx, blob)
+	if err != nil {
+		return err
+	}
+	defer content.Close()
+	return h.request(ctx, http.MethodPut, path+string(blob.Digest), content, new(spec.Digest))
+}
+
+// encoded opens a blob in the form in which it travels, and gives the path that
+// takes that form. A blob is compressed once for all hosts.
+func (f *Fleet) encoded(ctx context.Context, blob Blob) (string, io.ReadCloser, error) {
+	if _, plain := f.plain.Load(blob.Digest); !plain {
+		content, err := f.spool.open("zstd "+string(blob.Digest), func(w io.Writer) error { return compress(ctx, w, blob) })
+		if err == nil {
+			return spec.PathZstdBlob, content, nil
+		}
+		// That may be for want of temporary space. A fault of the blob's own shows again below.
+		f.plain.Store(blob.Digest, true)
+	}
+	content, err := blob.Open(ctx)
+	return spec.PathBlob, content, err
+}
+
+var errIncompressible = errors.New("the blob does not shrink")
+
+// compress writes a blob as zstd, if its beginning shows that to be worthwhile.
+// A program or a plain tar loses two thirds, and a host spends less on
+// unpacking them than sshd would on passing them on.
+func compress(ctx context.Context, w io.Writer, blob Blob) error {
+	const sampleBytes = 1 << 20
 	content, err := blob.Open(ctx)
 	if err != nil {
 		return err
 	}
 	defer content.Close()
-	h.log(ctx, "uploading "+string(blob.Digest))
-	return h.request(ctx, http.MethodPut, spec.PathBlob+string(blob.Digest), content, new(spec.Digest))
-}
-
-// Spool makes a blob that comes over the network come once, into a temporary
-// file, however many hosts need it.
-func (f *Fleet) Spool(blob Blob) Blob {
-	return Blob{Digest: blob.Digest, Open: func(ctx context.Context) (io.ReadCloser, error) {
-		return f.spool.files.get(blob.Digest, func() *spooled { return new(spooled) }).open(ctx, blob)
-	}}
-}
-
-type spool struct{ files memo[spec.Digest, *spooled] }
-
-type spooled struct {
-	mu   sync.Mutex
-	file *os.File
-}
-
-func (s *spooled) open(ctx context.Context, blob Blob) (io.ReadCloser, error) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.file == nil {
-		content, err := blob.Open(ctx)
-		if err != nil {
-			return nil, err
-		}
-		defer content.Close()
-		if s.file, err = os.CreateTemp("", "sandfleet-"); err != nil {
-			return nil, fmt.Errorf("keep a download: %w", err)
-		}
-		_ = os.Remove(s.file.Name()) // on Windows this has to wait for discard
-		if err := fetch.CopyVerified(s.file, content, blob.Digest); err != nil {
-			s.discard()
-			return nil, err
+	encoder, err := zstd.NewWriter(w, zstd.WithEncoderLevel(zstd.SpeedFastest), zstd.WithWindowSize(spec.ZstdWindow), zstd.WithEncoderCRC(false))
+	if err != nil {
+		return err
+	}
+	buffered := bufio.NewReaderSize(content, sampleBytes)
+	if sample, _ := buffered.Peek(sampleBytes); len(sample) < sampleBytes || len(encoder.EncodeAll(sample, nil)) > sampleBytes*3/4 {
+		return errIncompressible
+	}
+	for err == nil {
+		if _, err = io.CopyN(encoder, buffered, sampleBytes); err == nil {
+			err = ctx.Err()
 		}
 	}
-	return io.NopCloser(io.NewSectionReader(s.file, 0, fetch.MaxBytes)), nil
-}
-
-func (s *spooled) discard() {
-	if s.file != nil {
-		_ = s.file.Close()
-		_ = os.Remove(s.file.Name())
-		s.file = nil
+	if errors.Is(err, io.EOF) {
+		err = nil
 	}
-}
-
-func (s *spool) close() {
-	s.files.mu.Lock()
-	defer s.files.mu.Unlock()
-	for _, file := range s.files.values {
-		file.mu.Lock()
-		file.discard()
-		file.mu.Unlock()
-	}
+	return errors.Join(err, encoder.Close())
 }

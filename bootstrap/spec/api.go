@@ -8,15 +8,19 @@ import (
 // The agent's API: JSON over HTTP/2. Every answer is a stream of Events, the
 // last of which holds the result.
 const (
-	PathReport  = "/v1/report"  // GET: a Report
-	PathLoad    = "/v1/load"    // GET: a Load
-	PathResolve = "/v1/resolve" // POST a Question: its subject's answer
-	PathApply   = "/v1/apply"   // POST a Change: a Report
-	PathRemove  = "/v1/remove"  // POST a Removal: a Report
-	PathFinish  = "/v1/finish"  // POST the pool's uid: a Report
-	PathMissing = "/v1/missing" // POST a list of Digests: those that the host lacks
-	PathBlob    = "/v1/blobs/"  // PUT the bytes, at their digest: that digest
+	PathReport   = "/v1/report"  // GET: a Report
+	PathLoad     = "/v1/load"    // GET: a Load
+	PathResolve  = "/v1/resolve" // POST a Question: its subject's answer
+	PathApply    = "/v1/apply"   // POST a Change: a Report
+	PathRemove   = "/v1/remove"  // POST a Removal: a Report
+	PathFinish   = "/v1/finish"  // POST the pool's uid: a Report
+	PathMissing  = "/v1/missing" // POST a list of Digests: those that the host lacks
+	PathBlob     = "/v1/blobs/"  // PUT the bytes, at their digest: that digest
+	PathZstdBlob = "/v1/zstd/"   // PUT the same, compressed
 )
+
+// ZstdWindow bounds the memory that unpacking an upload takes on a host.
+const ZstdWindow = 1 << 20
 
 // Report is everything that a plan needs to know about a host.
 type Report struct {

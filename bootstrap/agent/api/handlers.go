@@ -8,8 +8,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"io"
 	"net/http"
 	"sync"
+
+	"github.com/klauspost/compress/zstd"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -39,12 +42,21 @@ func Handler(e *engine.Engine) http.Handler {
 	mux.Handle("POST "+spec.PathMissing, post(func(ctx context.Context, digests []spec.Digest, _ engine.Progress) ([]spec.Digest, error) {
 		return e.Missing(ctx, digests)
 	}))
-	mux.Handle("PUT "+spec.PathBlob+"{digest}", answer(func(r *http.Request, _ engine.Progress) (any, error) {
+	receive := func(r *http.Request, content io.Reader) (any, error) {
 		digest, err := spec.ParseDigest(r.PathValue("digest"))
 		if err != nil {
 			return nil, err
 		}
-		return digest, e.Receive(r.Context(), digest, r.Body)
+		return digest, e.Receive(r.Context(), digest, content)
+	}
+	mux.Handle("PUT "+spec.PathBlob+"{digest}", answer(func(r *http.Request, _ engine.Progress) (any, error) { return receive(r, r.Body) }))
+	mux.Handle("PUT "+spec.PathZstdBlob+"{digest}", answer(func(r *http.Request, _ engine.Progress) (any, error) {
+		content, err := zstd.NewReader(r.Body, zstd.WithDecoderConcurrency(1), zstd.WithDecoderMaxWindow(spec.ZstdWindow), zstd.WithDecoderLowmem(false))
+		if err != nil {
+			return nil, err
+		}
+		defer content.Close()
+		return receive(r, content)
 	}))
 	return mux
 }

@@ -64,6 +64,10 @@ func takeStdio() (*stdio, error) {
 		if err := errors.Join(unix.SetNonblock(moved, true), unix.Dup3(int(null.Fd()), fd, 0)); err != nil {
 			return nil, err
 		}
+		if fd == unix.Stdin {
+			// A larger pipe spares an upload most of its context switches. Some servers give a socket.
+			_, _ = unix.FcntlInt(uintptr(moved), unix.F_SETPIPE_SZ, 1<<20)
+		}
 		files[fd] = os.NewFile(uintptr(moved), "stdio")
 	}
 	return &stdio{in: files[0], out: files[1], closed: make(chan struct{})}, nil
