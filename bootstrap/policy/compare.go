@@ -56,7 +56,7 @@ func (p *Policy) addressGains(old *Policy, found findings) {
 			found.add(cause.String()+", if that is a host's own address", asHost.without(gained))
 		}
 		undenied := old.denied("", addr).without(p.denied("", addr)).without(open)
-		found.add("allowed names that resolve into "+cause.String(), undenied.without(undenied.without(named)))
+		found.add("allowed names that resolve into "+cause.String(), undenied.within(named))
 	}
 }
 
@@ -69,13 +69,22 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 			patterns[pattern] = true
 		}
 	}
+	var byAddress Services
+	for _, r := range p.allow.rules {
+		if len(r.domains) == 0 {
+			byAddress.gather(r.services)
+		}
+	}
+	byAddress = byAddress.merged()
 	for name := range patterns {
 		compare := func(where string, addr netip.Addr, known Services) Services {
-			guard := guardOf(addr, Site{})
-			gained := p.open(name, addr, guard).without(p.open("", addr, guard)).without(old.open(name, addr, guard))
+			named, unchecked := p.byName(name, addr)
+			oldNamed, oldUnchecked := old.byName(name, addr)
+			gained := named.without(oldNamed)
 			found.add(where, gained.without(known))
-			unchecked := p.unchecked(name, addr, guard).without(old.unchecked(name, addr, guard))
-			found.add(where+", whatever name the connection carries", unchecked)
+			found.add(where+", whatever name the connection carries", unchecked.without(oldUnchecked))
+			undenied := old.denied(name, addr).without(old.denied("", addr)).without(p.denied(name, addr))
+			found.add(where+", if a CIDR rule covers its address", undenied.within(byAddress).without(gained))
 			return gained
 		}
 		anywhere := compare(name, netip.Addr{}, Services{})
@@ -91,13 +100,23 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 	}
 }
 
-// unchecked is what address_only rules open.
-func (p *Policy) unchecked(name string, addr netip.Addr, guard *guard) Services {
-	var open Services
+// byName is what having a name opens at an address, and the part of that which
+// needs no name in the connection. It counts even where a CIDR opens the same,
+// since it also makes the name resolve.
+func (p *Policy) byName(name string, addr netip.Addr) (named, unchecked Services) {
+	guard := guardOf(addr, Site{})
+	if p.audit && guard == nil {
+		named.gather(audited)
+		unchecked.gather(audited)
+	}
 	for r, by := range p.allow.matching(name, addr) {
+		if len(r.domains) > 0 {
+			named.gather(guard.opens(r, by))
+		}
 		if r.addressOnly {
-			open.gather(guard.opens(r, by))
+			unchecked.gather(guard.opens(r, by))
 		}
 	}
-	return open.merged().without(p.denied(name, addr))
+	denied := p.denied(name, addr)
+	return named.merged().without(denied), unchecked.merged().without(denied)
 }

@@ -119,6 +119,7 @@ func TestGains(t *testing.T) {
 		{"example.com", "example.com address_only"}:          "example.com, whatever name the connection carries: tcp 443",
 		{"example.com", "example.com 10.2.0.0/16"}:           "example.com in 10.2.0.0/16: tcp 443",
 		{"*; deny example.com", "*"}:                         "example.com: tcp 443",
+		{"0.0.0.0/0", "0.0.0.0/0; example.com"}:              "example.com: tcp 443",
 		{"", "0.0.0.0/0"}:                                    "0.0.0.0/0: tcp on every port but 53 and 853",
 		{"0.0.0.0/0 :80; deny 203.0.113.9", "0.0.0.0/0 :80"}: "203.0.113.9/32: tcp 80",
 		{"example.com; deny 203.0.113.0/24", "example.com"}:  "allowed names that resolve into 203.0.113.0/24: tcp 443",

@@ -116,6 +116,8 @@ func (s Services) without(holes Services) Services {
 	return s
 }
 
+func (s Services) within(other Services) Services { return s.without(s.without(other)) }
+
 // gather adds to a Services under construction, which merged then finishes.
 func (s *Services) gather(more Services) {
 	for protocol := range Other {

@@ -10,6 +10,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/policytest"
+	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
 var everyFlow = policytest.NamedFlows()

@@ -19,6 +19,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/netnstest"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/policytest"
+	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
 var plan = gateway.Plan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
@@ -43,7 +44,7 @@ func newGateway(t *testing.T) (gateway.Gateway, *Filter) {
 	host.Run(t, `ip link set lo up; ip route add default dev lo; ip -6 route add default dev lo
 		echo 0 >/proc/sys/net/ipv4/icmp_ratemask; echo >/proc/sys/net/ipv6/icmp/ratemask
 		nft 'table inet end { chain end { type filter hook prerouting priority 0; icmpv6 type 130-143 accept; meta l4proto != tcp reject with icmpx type admin-prohibited; }; }'
-		nft 'table inet end { chain tcp_end { type nat hook prerouting priority -100; meta l4proto tcp redirect to :9; }; }'`)
+		nft 'table inet end { chain tcp_end { type nat hook prerouting priority -100; meta l4proto tcp dnat ip6 to [`+plan.Outer(0)[1].Addr().String()+`]:9; meta l4proto tcp redirect to :9; }; }'`)
 	host.Do(t, func() error {
 		listener, err := net.Listen("tcp", ":9")
 		if err != nil {
