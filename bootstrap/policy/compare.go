@@ -77,9 +77,9 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 	}
 	byAddress = byAddress.merged()
 	for name := range patterns {
-		compare := func(where string, addr netip.Addr, known Services) Services {
-			named, unchecked := p.byName(name, addr)
-			oldNamed, oldUnchecked := old.byName(name, addr)
+		compare := func(where string, addr netip.Addr, guard *guard, known Services) Services {
+			named, unchecked := p.byName(name, addr, guard)
+			oldNamed, oldUnchecked := old.byName(name, addr, guard)
 			gained := named.without(oldNamed)
 			found.add(where, gained.without(known))
 			found.add(where+", whatever name the connection carries", unchecked.without(oldUnchecked))
@@ -87,12 +87,15 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 			found.add(where+", if a CIDR rule covers its address", undenied.within(byAddress).without(gained))
 			return gained
 		}
-		anywhere := compare(name, netip.Addr{}, Services{})
+		anywhere := compare(name, netip.Addr{}, nil, Services{})
 		for _, x := range []*index{&p.allow, &old.deny} {
 			for r := range x.naming(name) {
 				for _, cidr := range r.cidrs {
+					if cidr.IsSingleIP() {
+						compare(name+" in "+cidr.String(), cidr.Addr(), &hostGuard, anywhere)
+					}
 					for _, addr := range slices.Concat(p.deny.samples(cidr), old.allow.samples(cidr), old.deny.samples(cidr)) {
-						compare(name+" in "+cidr.String(), addr, anywhere)
+						compare(name+" in "+cidr.String(), addr, guardOf(addr, Site{}), anywhere)
 					}
 				}
 			}
@@ -103,8 +106,7 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 // byName is what having a name opens at an address, and the part of that which
 // needs no name in the connection. It counts even where a CIDR opens the same,
 // since it also makes the name resolve.
-func (p *Policy) byName(name string, addr netip.Addr) (named, unchecked Services) {
-	guard := guardOf(addr, Site{})
+func (p *Policy) byName(name string, addr netip.Addr, guard *guard) (named, unchecked Services) {
 	if p.audit && guard == nil {
 		named.gather(audited)
 		unchecked.gather(audited)

@@ -20,7 +20,11 @@ import (
 
 	"github.com/miekg/dns"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/catalog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
@@ -54,28 +58,35 @@ echo 1 >/proc/sys/net/ipv4/ip_forward
 nsenter --net=/run/netns/router sh -c 'echo 1 >/proc/sys/net/ipv4/ip_forward'
 nft 'table ip nat { chain out { type nat hook postrouting priority srcnat; ip saddr 172.29.0.0/24 masquerade; }; }'`
 
-// sized has a policy of so many rules, half for names and half for addresses,
-// with ports that vary. The two that matter come last.
-func sized(rules int, server *lab.Server) string {
-	return strings.ReplaceAll(harness.Policy(fmt.Sprintf(`allow = concat(
-    [for i in flatten([for a in range(5) : [for b in range(%d) : a * 1000 + b]]) : { domains = ["n${i}.example.net"], ports = [1000 + i %% 100] } if i > 0],
-    [for i in flatten([for a in range(5) : [for b in range(%[1]d) : a * 1000 + b]]) : { cidrs = [cidrhost("10.0.0.0/8", 2 * i)], ports = [1000 + i %% 100] } if i > 0],
-    [{ domains = [%q], ports = [%d, %d] }, { cidrs = [%q], ports = [%d, %d] }],
-  )`, rules/10, server.Name, securePort, quickNamedPort, server.Address, plainPort, quickPort)), `"test"`, fmt.Sprintf(`"rules%d"`, rules))
+// sized has so many rules, half for names and half for addresses, with ports
+// that vary. The two that matter come last.
+func sized(rules int, server *lab.Server) (s spec.EgressPolicy) {
+	for i := range rules/2 - 1 {
+		ports := []string{fmt.Sprint(1000 + i)}
+		s.Allow = append(s.Allow,
+			spec.EgressRule{Domains: []string{fmt.Sprintf("n%d.example.net", i)}, Ports: []string{fmt.Sprint(10_000 + 2*i)}},
+			spec.EgressRule{CIDRs: []string{fmt.Sprintf("10.0.%d.%d", i/128, i%128*2)}, Ports: ports})
+	}
+	s.Allow = append(s.Allow,
+		spec.EgressRule{Domains: []string{server.Name}, Ports: []string{fmt.Sprint(securePort), fmt.Sprint(quickNamedPort)}},
+		spec.EgressRule{CIDRs: []string{server.Address}, Ports: []string{fmt.Sprint(plainPort), fmt.Sprint(quickPort)}})
+	return s
 }
 
 func BenchmarkEgress(b *testing.B) {
-	hosts, server := lab.NewHosts(b, 2, lab.Tools), lab.NewServer(b, "bench.example.com")
+	hosts, server := lab.NewHosts(b, 3, lab.Tools), lab.NewServer(b, "bench.example.com")
 	secure := &tls.Config{Certificates: []tls.Certificate{server.CA.Issue(b, server.Name)}}
 	server.TCP(b, plainPort, serve)
 	server.TCP(b, securePort, func(conn net.Conn) { serve(tls.Server(conn, secure)) })
 	server.HTTP(b, quickPort, nil)
 	server.HTTP(b, quickNamedPort, nil)
 	hosts[0].Run(b, "set -e"+unfiltered)
-	harness.New(b, harness.Provider(b), harness.Pool(hosts[1:]), sized(10, server), sized(10_000, server)).Apply(b)
+	for _, host := range hosts[1:] {
+		harness.New(b, harness.Provider(b), harness.Pool([]*lab.Host{host}), harness.Policy()).Apply(b)
+	}
 
 	bare := client{netns: hosts[0].Path("/run/netns/box"), server: server}
-	few, many := attach(b, hosts[1], "rules10", server), attach(b, hosts[1], "rules10000", server)
+	few, many := attach(b, hosts[1], 10, server), attach(b, hosts[2], 10_000, server)
 	for _, direction := range []string{"download", "upload"} {
 		for _, c := range []struct {
 			name   string
@@ -132,8 +143,15 @@ type client struct {
 	server   *lab.Server
 }
 
-func attach(b *testing.B, host *lab.Host, policy string, server *lab.Server) client {
+// attach has the service load the policy as it does at boot, because Terraform
+// itself would spend most of a minute on 10,000 nested objects.
+func attach(b *testing.B, host *lab.Host, rules int, server *lab.Server) client {
 	b.Helper()
+	const policy = "sized"
+	must(b, catalog.Catalog{Dir: host.Path(layout.Data + "/egress/policies")}.Save(policy, sized(rules, server)))
+	began := time.Now()
+	host.Run(b, "systemctl restart "+egress.Unit)
+	fmt.Printf("starting the service with %d new rules: %.2f s\n", rules, time.Since(began).Seconds())
 	var link struct{ Resolver netip.Addr }
 	out := host.Run(b, fmt.Sprintf("ip netns add %s && sandfleet egress attach %[1]s --netns /run/netns/%[1]s --json", policy))
 	must(b, json.Unmarshal([]byte(out), &link))
