@@ -70,7 +70,7 @@ func (f *Fleet) encoded(ctx context.Context, blob Blob) (string, io.ReadCloser, 
 var errIncompressible = errors.New("the blob does not shrink")
 
 // compress writes a blob as zstd, if its beginning shows that to be worthwhile.
-// A program or a plain tar loses two thirds, and a host spends less on
+// A program or a plain tar loses half or more, and a host spends less on
 // unpacking them than sshd would on passing them on.
 func compress(ctx context.Context, w io.Writer, blob Blob) error {
 	const sampleBytes = 1 << 20

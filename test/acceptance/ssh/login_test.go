@@ -31,7 +31,7 @@ func accepting(t *testing.T, host *lab.Host, keys []string, config ...string) ss
 // startAgent runs OpenSSH's agent with these keys, and returns its socket.
 func startAgent(t *testing.T, keys ...string) string {
 	t.Helper()
-	dir, err := os.MkdirTemp("", "agent") // t.TempDir is too long for a socket
+	dir, err := os.MkdirTemp("", "agent") //nolint:usetesting // t.TempDir is too long for a socket
 	must(t, err)
 	socket := filepath.Join(dir, "socket")
 	agent := exec.Command("ssh-agent", "-D", "-a", socket)

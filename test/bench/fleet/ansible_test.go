@@ -43,7 +43,7 @@ type ansible struct {
 
 func newAnsible(b *testing.B, strategy string, hosts []*lab.Host) *ansible {
 	b.Helper()
-	dir, err := os.MkdirTemp("", "ansible") // b.TempDir is too long for ssh's control sockets
+	dir, err := os.MkdirTemp("", "ansible") //nolint:usetesting // b.TempDir is too long for ssh's control sockets
 	must(b, err)
 	b.Cleanup(func() { _ = os.RemoveAll(dir) })
 	var inventory, knownHosts strings.Builder

@@ -23,7 +23,9 @@ const policy = `allow = [{ cidrs = ["198.51.100.0/24"], ports = [443] }]`
 func BenchmarkHosts(b *testing.B) {
 	hosts := lab.NewHosts(b, size(b, "SANDFLEET_BENCH_HOSTS", 20), lab.Python, lab.Tools)
 	runsc := lab.GVisorFile(b, lab.Runsc)
-	tf := harness.New(b, harness.Provider(b), harness.Pool(hosts), harness.Policy(policy), fmt.Sprintf(`
+	// Ansible changes all hosts at once. We still prove each change on one host first.
+	pool := harness.Pool(hosts, "rollout = { batch_percent = 100 }")
+	tf := harness.New(b, harness.Provider(b), pool, harness.Policy(policy), fmt.Sprintf(`
 resource "sandfleet_gvisor_runtime" "test" {
   pool   = sandfleet_host_pool.test.ref
   source = %s

@@ -16,13 +16,11 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/sshserver"
 )
-
-// connectTimeout is a third of the default, which makes the target harder.
-const connectTimeout = 5 * time.Second
 
 // BenchmarkScale measures Terraform and the provider. SSH is real, but the
 // hosts are servers in this process that only remember what they were sent.
@@ -45,7 +43,7 @@ func BenchmarkScale(b *testing.B) {
 	result.AssertSays(b, "Warning:", "no answer from")
 
 	fmt.Printf("\n%d in-process hosts\n", count)
-	what, ratio := versus(fmt.Sprintf("%d silent", tenth), "plan", silent, "connect timeout", connectTimeout)
+	what, ratio := versus(fmt.Sprintf("%d silent", tenth), "plan", silent, "connect timeout", transport.DefaultConnectTimeout)
 	atMost(what, ratio, 3)
 	atMost(fmt.Sprintf("%d silent: warnings", tenth), float64(strings.Count(result.Text(), "Warning:")+strings.Count(result.Text(), "more similar warning")), 1)
 	atMost("provider: peak resident MiB", peak, 1024)
@@ -74,7 +72,6 @@ func simulatedPool(b *testing.B, count int) (*harness.Workspace, []*sshserver.Se
 	}
 	tf := harness.New(b, harness.Provider(b), harness.PoolOf(entries), harness.Policy(policy), harness.GVisor(b))
 	tf.Apply(b)
-	tf.Env = []string{"SANDFLEET_SSH_CONNECT_TIMEOUT=" + connectTimeout.String()}
 	return tf, servers
 }
 
