@@ -29,8 +29,8 @@ const (
 	} 2>/dev/null | sort`
 )
 
-// fleet is one host with both runtimes. Its steps depend on each other's order
-// only where they say so, so that -run can pick any of them.
+// fleet is one host with both runtimes. No step depends on another, so -run
+// can pick any of them.
 type fleet struct {
 	*host
 	suite.Target
@@ -49,16 +49,19 @@ func TestFirecracker(t *testing.T) {
 	f.write(t, f.runtime(t))
 	f.converge(t)
 
-	f.Run(t)
+	t.Run("commands", f.testCommands)
 	t.Run("jail", f.testJail)
 	t.Run("egress", f.testEgress)
 	t.Run("gvisor", f.testGVisor)
-	t.Run("standalone", f.testStandalone)
 	t.Run("leftovers", f.testLeftovers)
-	t.Run("drift", f.testDrift)
-	t.Run("failed upgrade", f.testFailedUpgrade)
 	t.Run("reboot", f.testReboot)
-	t.Run("speed", f.measureStarts)
+	if !testing.Short() {
+		t.Run("standalone", f.testStandalone)
+		t.Run("speed", f.measureStarts)
+		t.Run("drift", f.testDrift)
+		t.Run("failed upgrade", f.testFailedUpgrade)
+		f.Run(t)
+	}
 
 	f.tf.Destroy(t)
 	f.run(t, "rm -r /srv/suite")

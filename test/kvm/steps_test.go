@@ -12,6 +12,22 @@ import (
 const findVMM = `vmm() { for p in /proc/[0-9]*; do grep -qs "$1" $p/cgroup && grep -qsx firecracker $p/comm && echo $p && return; done; }
 `
 
+func (f *fleet) testCommands(t *testing.T) {
+	f.Script(t, `
+		exits 42 sandfleet run warm -- sh -c 'cat /proc/cmdline; exit 42'
+		has out sandfleet.port=
+
+		id=$(create plain)
+		exits 127 sandfleet exec "$id" -- absent
+		exits 1 sandfleet exec "$id" --result-file result -- dd if=/dev/zero of=big bs=1M count=64
+		has result '"disk"'
+		exits 137 sandfleet exec "$id" --result-file result -- sh -c 'rm big; tail /dev/zero'
+		outcome out_of_memory
+		# The guest's own kernel enforced that limit, so the sandbox is still there.
+		exits 2 sandfleet exec "$id" --result-file result -- sh -c 'for i in $(seq 64); do sleep 999 & done'
+		has result '"pids"'`)
+}
+
 func (f *fleet) testJail(t *testing.T) {
 	f.Script(t, findVMM+`
 		id=$(create plain)
@@ -31,14 +47,7 @@ func (f *fleet) testJail(t *testing.T) {
 
 		group=/sys/fs/cgroup$(cut -d: -f3 $p/cgroup)
 		has "$group/cpu.max" "^${MILLICPUS}00 100000$"
-		[ "$(cat "$group/memory.max")" -le $((MEMORY_MIB << 20)) ] || fail "memory.max is $(cat "$group/memory.max")"
-
-		exits 0 sandfleet exec "$id" -- cat /proc/cmdline
-		has out sandfleet.port=
-		# The guest's own kernel enforces the limit, so the sandbox outlives it.
-		exits 137 sandfleet exec "$id" --result-file result -- tail /dev/zero
-		outcome out_of_memory
-		prints alive sandfleet exec "$id" -- echo alive`)
+		[ "$(cat "$group/memory.max")" -le $((MEMORY_MIB << 20)) ] || fail "memory.max is $(cat "$group/memory.max")"`)
 }
 
 func (f *fleet) testEgress(t *testing.T) { f.checkEgress(t, "plain") }
