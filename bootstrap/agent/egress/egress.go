@@ -122,6 +122,9 @@ func Detach(_ context.Context, id string) error {
 	return theGateway.Unplug(id)
 }
 
+// IsAttached turns false when the gateway is rebuilt, which cuts every link.
+func IsAttached(id string) bool { return checkID(id) == nil && theGateway.Has(id) }
+
 // Attached lists the attachments.
 func Attached() ([]Attachment, error) {
 	ports, err := theGateway.Ports()

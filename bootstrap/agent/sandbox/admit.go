@@ -99,7 +99,7 @@ func (d *Daemon) admit(ctx context.Context, caller control.Conn, recipe ledger.R
 	defer d.nudge()
 	for _, warm := range d.roster.sparesOf(recipe) {
 		warm.Claim = claim
-		if warm.Update() == nil && handOver(warm.ID, caller, claim) == nil {
+		if !warm.cutOff() && warm.Update() == nil && handOver(warm.ID, caller, claim) == nil {
 			d.armBackstop(ctx, warm)
 			return nil, nil
 		}

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/evidence"
@@ -118,13 +119,18 @@ func readWishes() ([]ledger.Recipe, spec.Capacity, error) {
 // needs the lock.
 func (d *Daemon) trim(ctx context.Context, recipes []ledger.Recipe, total spec.Shape) {
 	for _, t := range d.roster.where((*tracked).spare) {
-		if !slices.ContainsFunc(recipes, t.Recipe.Same) {
+		if !slices.ContainsFunc(recipes, t.Recipe.Same) || t.cutOff() {
 			d.retire(ctx, t, control.Done())
 		}
 	}
 	for _, t := range d.roster.evictions(total) {
 		d.retire(ctx, t, control.Done())
 	}
+}
+
+// cutOff says whether a sandbox has lost its link to the egress gateway.
+func (t *tracked) cutOff() bool {
+	return t.booted && t.Recipe.Profile.Policy != nil && !egress.IsAttached(string(t.ID))
 }
 
 // neediest picks the profile to start a warm sandbox for, if any: the one with

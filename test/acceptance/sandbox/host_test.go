@@ -60,7 +60,7 @@ func TestHost(t *testing.T) {
 
 	t.Run("admission", func(t *testing.T) { f.Script(t, fmt.Sprintf("FITS=%d\n", fits)+script(t, "admission")) })
 	t.Run("new image", func(t *testing.T) {
-		f.Script(t, "sandfleet create other --name old; eventually warm_ids other")
+		f.Script(t, "sandfleet create other --name old >/dev/null; eventually warm_ids other")
 		f.image = nextImage
 		f.apply(t)
 		f.Script(t, `
@@ -70,10 +70,17 @@ func TestHost(t *testing.T) {
 			prints old sandfleet exec old -- cat /version
 			sandfleet kill old`)
 	})
+	t.Run("rebuilt gateway", func(t *testing.T) {
+		f.Script(t, `
+			eventually warm_ids other
+			systemctl stop sandfleet-egress && umount /run/sandfleet/egress/netns && systemctl start sandfleet-egress
+			exits 1 sandfleet run other -- nslookup -type=a refused.example.com
+			has out REFUSED`)
+	})
 	t.Run("restart and upgrade", f.testUpgrade)
 	t.Run("nothing lingers", f.testChurn)
 	t.Run("drain and destroy", func(t *testing.T) {
-		f.Script(t, "sandfleet create test --name last")
+		f.Script(t, "sandfleet create test --name last >/dev/null")
 		f.drain = true
 		f.apply(t)
 		f.Script(t, `
@@ -95,9 +102,10 @@ func (f *fleet) testUpgrade(t *testing.T) {
 		mkdir $earlier && cp /opt/sandfleet/bin/sandfleet $earlier && echo >>$earlier/sandfleet
 		ln -sf $earlier/sandfleet /opt/sandfleet/bin/sandfleet
 		systemctl restart sandfleet
-		sandfleet create test --name kept
+		sandfleet create test --name kept >/dev/null
 		sandfleet exec kept -- sh -c 'echo state >note'
-		systemd-run -q --unit stream sh -c 'sandfleet exec kept -- sh -c "until test -e stop; do sleep 0.2; done; echo whole" >/run/stream'
+		systemd-run -q --unit stream sh -c 'sandfleet exec kept -- sh -c "touch started; until test -e stop; do sleep 0.2; done; echo whole" >/run/stream'
+		eventually sandfleet exec kept -- test -e started
 		sandfleet ps --json >/run/before`)
 	f.otherLife = "5s"
 	f.apply(t)
@@ -109,7 +117,7 @@ func (f *fleet) testUpgrade(t *testing.T) {
 		sandfleet kill kept
 
 		# A deadline holds with no daemon at all.
-		box=$(create other)
+		box=$(sandfleet create other)
 		systemctl stop sandfleet
 		eventually gone "$box"
 		systemctl start sandfleet`)

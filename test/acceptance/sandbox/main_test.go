@@ -35,6 +35,7 @@ func TestBehaviour(t *testing.T) {
 	target.Run(t)
 	for name, test := range map[string]func(*testing.T){
 		"access":       func(t *testing.T) { target.Script(t, script(t, "access")) },
+		"backstop":     func(t *testing.T) { target.Script(t, script(t, "backstop")) },
 		"misuse":       func(t *testing.T) { target.Script(t, script(t, "misuse")) },
 		"trace points": func(t *testing.T) { target.Script(t, "server="+server.Name+"\n"+script(t, "trace")) },
 		"terminal":     func(t *testing.T) { testTerminal(t, host) },

@@ -50,6 +50,12 @@ func (g Gateway) PortAt(slot int) (Port, error) {
 	return port, err
 }
 
+// Has says whether the gateway has a port with that ID.
+func (g Gateway) Has(id string) bool {
+	_, err := os.Lstat(g.path("ids", id))
+	return err == nil
+}
+
 // Ports lists every port, in order of ID.
 func (g Gateway) Ports() ([]Port, error) {
 	entries, err := os.ReadDir(g.path("ids"))
