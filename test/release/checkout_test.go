@@ -24,7 +24,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if !lab.Entered() {
+	if !lab.Entered() && os.Geteuid() == 0 {
 		if err := fetchTools(); err != nil {
 			log.Fatal(err)
 		}
@@ -39,10 +39,8 @@ func fetchTools() error {
 			return err
 		}
 	}
-	if os.Geteuid() == 0 {
-		if err := lab.Install(map[string]string{"gpg": "gnupg", "qemu-aarch64-static": "qemu-user-static"}); err != nil {
-			return err
-		}
+	if err := lab.Install(map[string]string{"gpg": "gnupg", "gpg-agent": "gnupg", "qemu-aarch64-static": "qemu-user-static"}); err != nil {
+		return err
 	}
 	return exec.Command("go", "mod", "download").Run()
 }
