@@ -9,7 +9,6 @@ linters:
     - bidichk
     - copyloopvar
     - durationcheck
-    - errname
     - errorlint
     - gocheckcompilerdirectives
     - gocritic

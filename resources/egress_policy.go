@@ -120,7 +120,7 @@ type expectModel struct {
 	Denied  []string `tfsdk:"denied"`
 }
 
-func (m *policyModel) plan(s *step, prior *policyModel) any {
+func (m *policyModel) Plan(s *step, prior *policyModel) any {
 	want := m.spec(s.pool.Network)
 	if compiled := compilePolicy(want, s.diags); compiled != nil {
 		checkExpectations(compiled, want.Network, or(m.Expect, expectModel{}), s.diags)
@@ -132,7 +132,7 @@ func (m *policyModel) plan(s *step, prior *policyModel) any {
 	return want
 }
 
-func (m *policyModel) goal(s *step, prior *policyModel) (fleet.Goal, error) {
+func (m *policyModel) Goal(s *step, prior *policyModel) (fleet.Goal, error) {
 	want := m.spec(s.pool.Network)
 	goal := fleet.Goal{Identity: want, Spec: want}
 	if before, now := prior.compiled(), m.compiled(); before != nil && now != nil {

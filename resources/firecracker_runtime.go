@@ -61,7 +61,7 @@ type firecrackerModel struct {
 	Checksums   types.Map      `tfsdk:"checksums"`
 }
 
-func (m *firecrackerModel) plan(s *step, prior *firecrackerModel) any {
+func (m *firecrackerModel) Plan(s *step, prior *firecrackerModel) any {
 	for arch := range m.Initrd {
 		if _, ok := m.Kernel[arch]; !ok {
 			s.diags.AddAttributeError(path.Root("initrd").AtMapKey(arch), "Initrd without a kernel", fmt.Sprintf("Add kernel.%s, or remove this initrd.", arch))
@@ -83,7 +83,7 @@ func (m *firecrackerModel) plan(s *step, prior *firecrackerModel) any {
 	return firecrackerIdentity(want)
 }
 
-func (m *firecrackerModel) goal(s *step, prior *firecrackerModel) (fleet.Goal, error) {
+func (m *firecrackerModel) Goal(s *step, prior *firecrackerModel) (fleet.Goal, error) {
 	switch {
 	case m.Version == nil || !m.Checksums.IsUnknown():
 	case prior != nil && prior.release().Version == m.release().Version:

@@ -64,7 +64,7 @@ type gvisorModel struct {
 	Checksums types.Map      `tfsdk:"checksums"`
 }
 
-func (m *gvisorModel) plan(s *step, prior *gvisorModel) any {
+func (m *gvisorModel) Plan(s *step, prior *gvisorModel) any {
 	m.Register.check(s.diags)
 	switch {
 	case m.Version == nil:
@@ -78,7 +78,7 @@ func (m *gvisorModel) plan(s *step, prior *gvisorModel) any {
 	return gvisorIdentity(m.spec(s))
 }
 
-func (m *gvisorModel) goal(s *step, _ *gvisorModel) (fleet.Goal, error) {
+func (m *gvisorModel) Goal(s *step, _ *gvisorModel) (fleet.Goal, error) {
 	if m.Checksums.IsUnknown() {
 		if err := m.pin(s); err != nil {
 			return fleet.Goal{}, err

@@ -44,12 +44,12 @@ type member[M any, P model[M]] struct {
 // prior is nil for a resource that is new or has just been imported.
 type model[M any] interface {
 	*M
-	base() *common
-	// plan settles the computed attributes and returns the Goal's Identity, or
+	Common() *common
+	// Plan settles the computed attributes and returns the Goal's Identity, or
 	// nil if that is known only at apply. It uses no host and no network.
-	plan(s *step, prior *M) (identity any)
-	// goal resolves what plan left unknown, and says what hosts should have.
-	goal(s *step, prior *M) (fleet.Goal, error)
+	Plan(s *step, prior *M) (identity any)
+	// Goal resolves what Plan left unknown, and says what hosts should have.
+	Goal(s *step, prior *M) (fleet.Goal, error)
 }
 
 // reporter is a model with computed attributes that hosts fill in. What is
@@ -74,7 +74,7 @@ type common struct {
 	Timeouts timeouts.Value `tfsdk:"timeouts"`
 }
 
-func (c *common) base() *common { return c }
+func (c *common) Common() *common { return c }
 
 // step is what a model's methods work with.
 type step struct {

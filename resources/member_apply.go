@@ -38,7 +38,7 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 	if diags.Append(plan.Get(ctx, planned)...); diags.HasError() {
 		return tftypes.Value{}, false
 	}
-	now := planned.base()
+	now := planned.Common()
 	limit := now.Timeouts.Update
 	if state.Raw.IsNull() {
 		now.ID, limit = types.StringValue(rand.Text()), now.Timeouts.Create
@@ -48,7 +48,7 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 
 	s := &step{ctx: ctx, diags: diags, Shared: r.shared, pool: readPool(ctx, now.Pool, diags)}
 	label := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()
-	goal, err := planned.goal(s, prior)
+	goal, err := planned.Goal(s, prior)
 	if diags.HasError() {
 		return tftypes.Value{}, false
 	}
@@ -69,7 +69,7 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 
 // want is what a model with a known ref expects of each host.
 func (r *member[M, P]) want(m P) fleet.Want {
-	want := fleet.Want{Ref: clean(spec.ParseRef, m.base().Ref.ValueStringPointer()), Token: m.base().ID.ValueString()}
+	want := fleet.Want{Ref: clean(spec.ParseRef, m.Common().Ref.ValueStringPointer()), Token: m.Common().ID.ValueString()}
 	if outputs, ok := any(m).(reporter); ok {
 		var mu sync.Mutex
 		want.Check = func(report *spec.Report, object spec.Object) error {
@@ -88,7 +88,7 @@ func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp 
 	if current == nil {
 		return
 	}
-	now := current.base()
+	now := current.Common()
 	ctx, cancel := within(ctx, now.Timeouts.Read, readTimeout, diags)
 	defer cancel()
 	pool, want := readPool(ctx, now.Pool, diags), r.want(current)
@@ -105,7 +105,7 @@ func (r *member[M, P]) Delete(ctx context.Context, req resource.DeleteRequest, r
 	if current == nil {
 		return
 	}
-	now := current.base()
+	now := current.Common()
 	ctx, cancel := within(ctx, now.Timeouts.Delete, changeTimeout, diags)
 	defer cancel()
 	pool, want := readPool(ctx, now.Pool, diags), r.want(current)

@@ -23,7 +23,7 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	prior := r.prior(ctx, req.State, diags)
 	before := common{Pool: types.ObjectNull(refType.AttrTypes)}
 	if prior != nil {
-		before = *P(prior).base()
+		before = *P(prior).Common()
 	}
 	var pool types.Object
 	diags.Append(req.Plan.GetAttribute(ctx, path.Root("pool"), &pool)...)
@@ -41,9 +41,9 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	}
 	s := &step{ctx: ctx, diags: diags, Shared: r.shared, exists: !req.State.Raw.IsNull()}
 	s.pool.Network = readNetwork(ctx, network, diags)
-	now := planned.base()
+	now := planned.Common()
 	now.Ref = types.StringUnknown()
-	if identity := planned.plan(s, prior); identity != nil && !s.postponed {
+	if identity := planned.Plan(s, prior); identity != nil && !s.postponed {
 		now.Ref = types.StringValue(r.ref(now, identity).String())
 	}
 	changed := now.Ref.IsUnknown() || !now.Ref.Equal(before.Ref)

@@ -85,7 +85,7 @@ type imageModel struct {
 	promised bool
 }
 
-func (m *imageModel) plan(s *step, prior *imageModel) any {
+func (m *imageModel) Plan(s *step, prior *imageModel) any {
 	m.Path, m.ImageDigest = types.StringValue(layout.Image(m.Name.ValueString())), m.pin(prior)
 	want, local := m.spec(s)
 	closeImages(local)
@@ -111,7 +111,7 @@ func (m *imageModel) pin(prior *imageModel) types.String {
 	return types.StringUnknown()
 }
 
-// spec leaves the registry to goal. The caller closes the local images.
+// spec leaves the registry to Goal. The caller closes the local images.
 func (m *imageModel) spec(s *step) (spec.Image, localImages) {
 	want := spec.Image{
 		Builder: image.Builder(initbin.Digest()), Files: s.imageFiles(m.Files),
@@ -124,7 +124,7 @@ func (m *imageModel) identity(want spec.Image) any {
 	return []any{want.Builder, m.ImageDigest.ValueString(), want.Manifests, want.Archives.Digests(), want.Files, want.SizeMiB}
 }
 
-func (m *imageModel) goal(s *step, _ *imageModel) (fleet.Goal, error) {
+func (m *imageModel) Goal(s *step, _ *imageModel) (fleet.Goal, error) {
 	want, local := m.spec(s)
 	context.AfterFunc(s.ctx, func() { closeImages(local) })
 	want.Expected, m.promised = maps.Clone(m.digests()), !m.Digests.IsUnknown()

@@ -91,7 +91,7 @@ type mountModel struct {
 	Target string `tfsdk:"target"`
 }
 
-func (m *profileModel) plan(s *step, _ *profileModel) any {
+func (m *profileModel) Plan(s *step, _ *profileModel) any {
 	profile, targets := m.spec(), map[string]bool{}
 	for i, mount := range profile.Mounts {
 		if targets[mount.Target] {
@@ -103,7 +103,7 @@ func (m *profileModel) plan(s *step, _ *profileModel) any {
 	return profile
 }
 
-func (m *profileModel) goal(*step, *profileModel) (fleet.Goal, error) {
+func (m *profileModel) Goal(*step, *profileModel) (fleet.Goal, error) {
 	profile := m.spec()
 	return fleet.Goal{Identity: profile, Spec: profile}, nil
 }
