@@ -76,7 +76,7 @@ func printEvidence(w io.Writer, report evidence.Report) error {
 func describeEvent(event machine.Event) string {
 	switch event.Kind {
 	case machine.EventExec:
-		return quoteWords(append([]string{event.Path}, event.Args[min(1, len(event.Args)):]...)...)
+		return quoteWords(event.Path) + ": " + quoteWords(event.Args...)
 	case machine.EventOpen:
 		return quoteWords(event.Path)
 	case machine.EventConnect:

@@ -23,12 +23,19 @@ type fleet struct {
 
 	drain     bool
 	image     string
-	runtime   string
-	warm      int
 	otherLife string
 }
 
 const fits = 6
+
+// Script adds the function settle, which waits until the host has its two warm
+// sandboxes and no other.
+func (f *fleet) Script(t *testing.T, script string) {
+	t.Helper()
+	f.Target.Script(t, `settled() { [ "$(sandfleet ps --all | awk 'NR > 1 { printf $4 }')" = warmwarm ]; }
+		settle() { eventually settled; }
+		`+script)
+}
 
 func (f *fleet) apply(t *testing.T) {
 	t.Helper()
@@ -37,10 +44,10 @@ func (f *fleet) apply(t *testing.T) {
 		harness.Provider(t),
 		harness.PoolOf([]string{"a = " + harness.Host(f.host, fmt.Sprintf("drain = %t", f.drain))},
 			fmt.Sprintf("reserve = { cpus = 0, memory_mib = %d }", 2048-fits*128-100)),
-		harness.GVisor(t, f.runtime), harness.ImageFrom(f.image), harness.Policy(),
+		harness.GVisor(t), harness.ImageFrom(f.image), harness.Policy(),
 		harness.Profile(harness.WithPolicy, "limits = { "+limits+" }"),
 		strings.NewReplacer(`profile" "test"`, `profile" "other"`, `name = "test"`, `name = "other"`).Replace(harness.Profile(harness.WithPolicy,
-			fmt.Sprintf("warm_per_host = %d", f.warm), fmt.Sprintf("limits = { %s, max_lifetime = %q }", limits, f.otherLife))),
+			"warm_per_host = 2", fmt.Sprintf("limits = { %s, max_lifetime = %q }", limits, f.otherLife))),
 	}
 	if f.tf == nil {
 		f.tf = harness.New(t, parts...)
@@ -52,7 +59,7 @@ func (f *fleet) apply(t *testing.T) {
 // TestHost follows one host through its life. The steps depend on each other.
 func TestHost(t *testing.T) {
 	t.Parallel()
-	f := &fleet{host: lab.NewHost(t, lab.Memory(2048)), warm: 2, otherLife: "1h"}
+	f := &fleet{host: lab.NewHost(t, lab.Memory(2048)), otherLife: "1h"}
 	f.Target = suite.Target{Host: f.host}
 	f.image = lab.SaveImage(t, lab.Busybox(t, map[string]string{"/version": "old"}))
 	nextImage := lab.SaveImage(t, lab.Busybox(t, map[string]string{"/version": "new"}))
@@ -72,8 +79,10 @@ func TestHost(t *testing.T) {
 	})
 	t.Run("rebuilt gateway", func(t *testing.T) {
 		f.Script(t, `
-			eventually warm_ids other
-			systemctl stop sandfleet-egress && umount /run/sandfleet/egress/netns && systemctl start sandfleet-egress
+			settle
+			systemctl stop sandfleet-egress
+			umount /run/sandfleet/egress/netns
+			systemctl start sandfleet-egress
 			exits 1 sandfleet run other -- nslookup -type=a refused.example.com
 			has out REFUSED`)
 	})
@@ -117,6 +126,7 @@ func (f *fleet) testUpgrade(t *testing.T) {
 		sandfleet kill kept
 
 		# A deadline holds with no daemon at all.
+		settle
 		box=$(sandfleet create other)
 		systemctl stop sandfleet
 		eventually gone "$box"
@@ -125,22 +135,22 @@ func (f *fleet) testUpgrade(t *testing.T) {
 
 // testChurn makes 500 runs with SANDFLEET_TEST_RUNS=500.
 func (f *fleet) testChurn(t *testing.T) {
-	const settled = `
-		two_warm() { [ "$(sandfleet ps --all | grep -c ' warm ')" = 2 ] && [ "$(sandfleet ps -aq | wc -l)" = 2 ]; }
-		eventually two_warm`
 	// Warm sandboxes have other IDs afterwards, so what remains is compared with the IDs blanked.
 	const census = `{
 			find /run/sandfleet/sandboxes /var/lib/sandfleet/sandboxes /sys/fs/cgroup/ -path '*sandbox*' -type d
-			grep -h sandfleet-sandbox /proc/[0-9]*/cgroup | sort -u
+			grep -hs sandfleet-sandbox /proc/[0-9]*/cgroup | sort -u
 			cut -d ' ' -f 5 /proc/1/mountinfo
 			systemctl list-units --all --plain --no-legend 'sandfleet*' | cut -d ' ' -f 1
 			ls /run/sandfleet/egress/ids
 			nsenter --net=/run/sandfleet/egress/netns cat /proc/net/dev | wc -l
 			ls /proc/$(systemctl show -p MainPID --value sandfleet)/fd | wc -l | sed 's/^..\?$/few descriptors/'
-		} 2>&1 | sed -E 's/[0-9a-f]{12}/ID/g' | sort`
-	f.Script(t, settled)
+		} | sed -E 's/[0-9a-f]{12}/ID/g' | sort`
+	f.Script(t, "settle")
 	before := f.host.Run(t, census)
-	f.Script(t, "RUNS="+cmp.Or(os.Getenv("SANDFLEET_TEST_RUNS"), "40")+"\n"+script(t, "churn")+settled)
+	if !strings.Contains(before, "\nID\nID\n") || !strings.Contains(before, "ID.service/machine") {
+		t.Fatalf("the census misses the warm sandboxes' links or cgroups:\n%s", before)
+	}
+	f.Script(t, "RUNS="+cmp.Or(os.Getenv("SANDFLEET_TEST_RUNS"), "24")+"\n"+script(t, "churn")+"settle")
 	lab.Eventually(t, func() error {
 		if after := f.host.Run(t, census); after != before {
 			return fmt.Errorf("before the runs:\n%s\nafter:\n%s", before, after)

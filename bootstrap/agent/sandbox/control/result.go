@@ -49,7 +49,7 @@ const (
 )
 
 // Result is how a task ended, and the content of --result-file.
-type Result struct {
+type Result struct { //nolint:errname // most results are no error
 	Format   int     `json:"format"`
 	Outcome  Outcome `json:"outcome"`
 	ExitCode int     `json:"exit_code"`

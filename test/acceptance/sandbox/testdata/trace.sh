@@ -3,7 +3,7 @@ exits 1 sandfleet run plain --result-file result -- sh -c "
 	/bin/env true \"\$(printf 'forged\n\033[2J')\"; /bin/wget -qO- http://refused.example.com/"
 sandfleet evidence "$(field id result)" >shown
 sed -En 's/^[^ ]+ +([a-z]+) +[^ ]+ +/\1 /p' shown |
-	grep -Eo "^open /tmp/written|^exec [^ ]+ /etc/group|^egress allowed $server(:80)?|^connect [^ ]*:80|^egress refused refused.example.com" |
+	grep -Eo "^open /tmp/written|^exec [^ ]+ /bin/cat /etc/group|^egress allowed $server(:80)?|^connect [^ ]*:80|^egress refused refused.example.com" |
 	sed -E 's/^(exec|connect) .*/\1/' | uniq >order
 prints "open /tmp/written
 exec
