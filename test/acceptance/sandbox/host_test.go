@@ -84,7 +84,7 @@ func TestHost(t *testing.T) {
 			umount /run/sandfleet/egress/netns
 			systemctl start sandfleet-egress
 			exits 1 sandfleet run other -- nslookup -type=a refused.example.com
-			has out REFUSED`)
+			has out NXDOMAIN`)
 	})
 	t.Run("restart and upgrade", f.testUpgrade)
 	t.Run("nothing lingers", f.testChurn)
