@@ -52,6 +52,9 @@ func newLimits(on kernel, pids int) (*limits, error) {
 			return nil, fmt.Errorf("the kernel leaves only %d MiB for the workload: raise limits.memory_mib", available>>20)
 		}
 		err = errors.Join(err, l.write("memory.max", available-initReserve))
+		// The limit is on memory that is used, as under gVisor. By default a
+		// kernel this small would refuse large reservations, and count no hit.
+		err = errors.Join(err, os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0))
 	}
 	return l, err
 }

@@ -7,7 +7,7 @@ has result '"disk"'
 exits 0 sandfleet exec "$box" --result-file result -- rm big
 lacks result '"disk"'
 
-exits 2 sandfleet exec "$box" --result-file result -- sh -c 'trap "jobs -p >pids; kill \$(cat pids)" EXIT; for i in $(seq 64); do sleep 1000 & done'
+exits 2 sandfleet exec "$box" --result-file result -- sh -c 'trap "trap : TERM; kill 0" EXIT; for i in $(seq 64); do sleep 1000 & done'
 has err "can't fork"
 has result '"pids"'
 eventually sandfleet exec "$box" -- sh -c '! pidof sleep'
