@@ -2,6 +2,8 @@ package fleet
 
 import (
 	"context"
+	"errors"
+	"io"
 	"sync"
 	"sync/atomic"
 
@@ -69,7 +71,13 @@ func (h *Host) Report(ctx context.Context) (*spec.Report, error) {
 		if l.err != nil || l.report.Load() != nil {
 			return l.err
 		}
-		return h.start(ctx, func() (*transport.Agent, error) { return l.conn.Start(ctx) })
+		run := func() (*transport.Agent, error) { return l.conn.Start(ctx) }
+		err := h.start(ctx, run)
+		// An HTTP/2 server hangs up if its start stalls for two seconds, as on an overloaded host.
+		if errors.Is(err, io.ErrUnexpectedEOF) {
+			err = h.start(ctx, run)
+		}
+		return err
 	})
 	if err != nil {
 		return nil, err
