@@ -18,6 +18,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/filedigest"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/source"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -121,8 +122,8 @@ func (s *step) imageSources(model artifactsModel, want *spec.Image) localImages 
 }
 
 func openImage(ctx context.Context, name, arch string, checksum spec.Digest) (*source.Image, error) {
+	file, tag := source.SplitTag(name)
 	if checksum != "" {
-		file, _ := source.SplitTag(name)
 		if _, err := hashFile(file, checksum); err != nil {
 			return nil, err
 		}
@@ -131,15 +132,16 @@ func openImage(ctx context.Context, name, arch string, checksum spec.Digest) (*s
 	if err != nil {
 		return nil, err
 	}
-	if len(img.Layers) == 1 && img.Layers[0].DiffID == "" {
-		// A bare root filesystem is its own layer, and hashFile remembers large files.
-		img.Layers[0].Digest, err = hashFile(name, "")
-	} else {
-		err = img.Identify(ctx)
-	}
-	if err != nil {
-		_ = img.Close()
-		return nil, err
+	// A bare root filesystem and Docker's older archives do not say what their layers hash to.
+	for i, layer := range img.Layers {
+		if layer.Digest != "" {
+			continue
+		}
+		open := func() (io.ReadCloser, error) { return img.Open(ctx, i) }
+		if img.Layers[i].Digest, err = filedigest.OfPart(file, fmt.Sprint(tag, arch, i, layer.DiffID), "", open); err != nil {
+			_ = img.Close()
+			return nil, err
+		}
 	}
 	return img, nil
 }

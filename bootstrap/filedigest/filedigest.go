@@ -29,14 +29,14 @@ const (
 // It keeps a line for each large file in the user's cache directory, and works
 // just as well, only slower, where it cannot.
 func Of(name string, like spec.Digest) (spec.Digest, error) {
-	file, err := os.Open(name)
-	if err != nil {
-		return "", err
-	}
-	defer file.Close()
+	return OfPart(name, "", like, func() (io.ReadCloser, error) { return os.Open(name) })
+}
 
+// OfPart is Of for bytes that open takes out of the file, such as a member of an
+// archive. part tells them from the file's other parts.
+func OfPart(name, part string, like spec.Digest, open func() (io.ReadCloser, error)) (spec.Digest, error) {
 	hash := like.NewHash()
-	before, entry := stamp(file), entryFor(name, hash.Size())
+	before, entry := stamp(name), entryFor(name, part, hash.Size())
 	if before != "" {
 		line, _ := os.ReadFile(entry)
 		if rest, same := strings.CutPrefix(string(line), before); same {
@@ -45,18 +45,23 @@ func Of(name string, like spec.Digest) (spec.Digest, error) {
 			}
 		}
 	}
-	if _, err := io.Copy(hash, file); err != nil {
+	content, err := open()
+	if err != nil {
+		return "", err
+	}
+	defer content.Close()
+	if _, err := io.Copy(hash, content); err != nil {
 		return "", fmt.Errorf("hash the file: %w", err)
 	}
 	digest := spec.DigestOf(hash)
-	if entry != "" && before != "" && stamp(file) == before && os.MkdirAll(filepath.Dir(entry), 0o700) == nil {
+	if entry != "" && before != "" && stamp(name) == before && os.MkdirAll(filepath.Dir(entry), 0o700) == nil {
 		_ = os.WriteFile(entry, []byte(before+string(digest)), 0o600) // a partial line does not parse
 	}
 	return digest, nil
 }
 
 // entryFor names the file that remembers a path, or is "" with no cache directory.
-func entryFor(name string, hashSize int) string {
+func entryFor(name, part string, hashSize int) string {
 	dir, err := os.UserCacheDir()
 	if err != nil {
 		return ""
@@ -64,5 +69,5 @@ func entryFor(name string, hashSize int) string {
 	if absolute, err := filepath.Abs(name); err == nil {
 		name = absolute
 	}
-	return filepath.Join(dir, "sandfleet", "digests", spec.Hash([]any{spec.Format, name, hashSize}))
+	return filepath.Join(dir, "sandfleet", "digests", spec.Hash([]any{spec.Format, name, part, hashSize}))
 }

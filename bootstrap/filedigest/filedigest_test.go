@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"crypto/sha512"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
@@ -38,12 +39,16 @@ func TestRemembersUntilTheFileChanges(t *testing.T) {
 	check("sha512:", spec.Digest(fmt.Sprintf("sha512:%x", sha512.Sum512(content))))
 
 	// A planted answer shows that the file is not read again.
-	entry, planted := entryFor(name, sha256.Size), spec.DigestOfBytes(nil)
+	entry, planted := entryFor(name, "", sha256.Size), spec.DigestOfBytes(nil)
 	line, err := os.ReadFile(entry)
 	if err := cmp.Or(err, os.WriteFile(entry, []byte(strings.Replace(string(line), string(actual), string(planted), 1)), 0o600)); err != nil {
 		t.Fatal(err)
 	}
 	check("", planted)
+	part, err := OfPart(name, "member", "", func() (io.ReadCloser, error) { return io.NopCloser(strings.NewReader("member")), nil })
+	if part != spec.DigestOfBytes([]byte("member")) {
+		t.Errorf("a part has the digest %s, %v", part, err)
+	}
 
 	// The same inode, size and modification time, with other bytes.
 	content[0]++
