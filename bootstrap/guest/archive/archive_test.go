@@ -103,7 +103,7 @@ func describe(t *testing.T, dir string) (lines []string) {
 		detail, _ := os.Readlink(filepath.Join(dir, name))
 		if info.Mode().IsRegular() {
 			content, _ := os.ReadFile(filepath.Join(dir, name))
-			detail = fmt.Sprint(info.ModTime().UnixNano(), content)
+			detail = fmt.Sprintf("%d %q", info.ModTime().UnixNano(), content)
 		}
 		lines = append(lines, fmt.Sprint(name, " ", info.Mode(), " ", detail))
 		return nil

@@ -79,7 +79,7 @@ func (c *Client) call(ctx context.Context, request Request) (Reply, error) {
 	if err != nil {
 		return Reply{}, err
 	}
-	go x.stream.Close() // Close can block on a guest that has stopped reading.
+	go func() { _ = x.stream.Close() }() // Close can block on a guest that has stopped reading.
 	return x.reply, nil
 }
 
