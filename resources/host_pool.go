@@ -83,7 +83,7 @@ func (m *poolModel) specs(ctx context.Context, diags *diag.Diagnostics) map[stri
 }
 
 func (m *poolModel) membership(ctx context.Context, memory poolMemory, diags *diag.Diagnostics) fleet.Membership {
-	return fleet.Membership{Pool: readPool(ctx, m.Ref, diags), Specs: m.specs(ctx, diags), Adopt: memory.Imported}
+	return fleet.Membership{Pool: readPool(ctx, m.Ref, diags), Specs: m.specs(ctx, diags), Adopt: memory.Imported, Orphans: memory.Orphans}
 }
 
 func (*hostPool) Metadata(_ context.Context, req resource.MetadataRequest, resp *resource.MetadataResponse) {
@@ -125,7 +125,10 @@ func (r *hostPool) Update(ctx context.Context, req resource.UpdateRequest, resp 
 	memory, before, names := recall(ctx, req.Private, diags), readPool(ctx, prior.Ref, diags), touched(m.Status)
 	pool := r.join(ctx, &m, before, memory, diags)
 	r.shared.Fleet.Finish(ctx, pool, names)
-	memory.Leaving = r.dismiss(ctx, pool, memory.departures(before, pool), memory.Imported, diags)
+	// If the newcomers have failed, the hosts that leave may be all that works.
+	if memory.Leaving = memory.departures(before, pool); !diags.HasError() {
+		memory.Leaving = r.dismiss(ctx, pool, memory.Leaving, memory.Imported, diags)
+	}
 	memory.Imported = memory.Imported && countSettled(m.Status) < len(pool.Hosts)
 
 	var saving diag.Diagnostics
@@ -178,7 +181,9 @@ func (r *hostPool) Read(ctx context.Context, req resource.ReadRequest, resp *res
 	ctx, cancel := within(ctx, m.Timeouts.Read, readTimeout, diags)
 	defer cancel()
 	f, members := r.shared.Fleet, m.membership(ctx, memory, diags)
-	statuses, unread := f.SurveyMembers(ctx, members, readStatus(m.Status))
+	statuses, unread := f.SurveyMembers(ctx, &members, readStatus(m.Status))
+	memory.Orphans = members.Orphans
+	memory.save(ctx, resp.Private, diags)
 	warnUnread(f, members.Pool, unread, diags)
 	m.Status = withStatus(m.Status, statuses)
 	m.learnFacts(ctx, f, members.Pool, true, diags)
@@ -197,8 +202,9 @@ func (r *hostPool) Delete(ctx context.Context, req resource.DeleteRequest, resp 
 	members := m.membership(ctx, memory, diags)
 	members.DrainTimeout = 0
 	r.dismiss(ctx, fleet.Pool{UID: members.UID, Name: members.Name}, memory.Leaving, memory.Imported, diags)
-	left := r.shared.Fleet.Leave(ctx, members, fleet.Pool{})
-	reportRemoval(ctx, r.shared.Fleet, members.Pool, m.label(), left, left.Blocks(len(members.Hosts)), diags)
+	if left := r.shared.Fleet.Leave(ctx, members, fleet.Pool{}); !removalFailed(ctx, members.Pool, m.label(), left, diags) {
+		warnForgotten(members.Pool, left, diags)
+	}
 }
 
 func countSettled(status types.Map) int {

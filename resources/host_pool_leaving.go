@@ -20,6 +20,9 @@ type poolMemory struct {
 	Imported bool `json:"imported,omitempty"`
 	// Leaving lists hosts that are no longer in the pool, and still to be cleaned.
 	Leaving []departure `json:"leaving,omitempty"`
+	// Orphans carries fleet.Membership.Orphans from a refresh to its apply, which
+	// does not connect to the hosts that knew of them.
+	Orphans []string `json:"orphans,omitempty"`
 }
 
 type departure struct {
@@ -73,21 +76,25 @@ func (r *hostPool) dismiss(ctx context.Context, pool fleet.Pool, leaving []depar
 		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, pool) })
 	}
 	wg.Wait()
+	// A host that turns us away is a bad host only if others let us in.
+	credentialsWork := sync.OnceValue(func() bool { return f.HasRoot(ctx, pool) })
 	forgotten, retried := fleet.Failures{}, fleet.Failures{}
 	for i, d := range leaving {
 		switch failure := results[i][d.Name]; {
 		case failure == nil:
 		case failure.Code == spec.Waiting:
 			waiting = append(waiting, d)
-		case failure.Code == spec.Busy || ctx.Err() != nil:
+		case failure.Code == spec.Busy || failure.Code == spec.TooNew || ctx.Err() != nil,
+			failure.Code == spec.Denied && len(pool.Hosts) > 0 && !credentialsWork():
 			retried[d.Name], waiting = failure, append(waiting, d)
 		default:
 			forgotten[d.Name] = failure
 		}
 	}
-	label := fmt.Sprintf("hosts from pool %q", pool.Name)
-	reportRemoval(ctx, f, pool, label, retried, true, diags)
-	reportRemoval(ctx, f, pool, label, forgotten, false, diags)
+	if len(retried) > 0 {
+		diags.AddError(fmt.Sprintf("Could not remove %s from pool %q", countHosts(len(retried)), pool.Name), retried.String()+"\n\nThe next apply tries again.")
+	}
+	warnForgotten(pool, forgotten, diags)
 	return waiting
 }
 

@@ -1,6 +1,7 @@
 package resources
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -85,7 +86,7 @@ func (m *poolModel) planRef(ctx context.Context, prior *poolModel, diags *diag.D
 	priorHosts, priorRefHosts, priorFacts := prior.Hosts.Elements(), elements(priorRef["hosts"]), prior.Facts.Elements()
 	priorNames, formerly := hostsByPlace(ctx, prior.Hosts, diags), map[string]string{}
 	for at, name := range hostsByPlace(ctx, m.Hosts, diags) {
-		formerly[name] = priorNames[at]
+		formerly[name] = cmp.Or(priorNames[at], name)
 	}
 	hosts, facts := m.Hosts.Elements(), map[string]attr.Value{}
 	for name, host := range hosts {
@@ -110,6 +111,9 @@ func (m *poolModel) planRef(ctx context.Context, prior *poolModel, diags *diag.D
 		"uid": m.ID, "name": m.Name, "delivery": m.Delivery, "rollout": m.Rollout, "network": m.Network,
 		"hosts": types.MapValueMust(refHostType, hosts), "bastion": planEndpoint(ctx, refBastionType, m.Bastion, bastionKey),
 	}
+	if m.Bastion.IsUnknown() { // it may yet turn out null
+		ref["bastion"] = types.ObjectUnknown(refBastionType.AttrTypes)
+	}
 	m.Facts = types.MapValueMust(factsType, facts)
 	if m.Hosts.IsUnknown() {
 		ref["hosts"], m.Facts = types.MapUnknown(refHostType), types.MapUnknown(factsType)
@@ -118,6 +122,7 @@ func (m *poolModel) planRef(ctx context.Context, prior *poolModel, diags *diag.D
 }
 
 // sameMachine compares two hosts, or bastions, as the configuration gives them.
+// Another port is no reason to trust another key.
 func sameMachine(ctx context.Context, now, before attr.Value) bool {
 	if before == nil || now.IsNull() {
 		return false
@@ -127,7 +132,7 @@ func sameMachine(ctx context.Context, now, before attr.Value) bool {
 		return clean(transport.NormalizeHostKey, new(text(attributes["host_key"])))
 	}
 	return known(a["address"], a["port"], a["host_key"]) && key(a) == key(b) &&
-		placeOf(fleet.Member{Endpoint: readEndpoint(a)}) == placeOf(fleet.Member{Endpoint: readEndpoint(b)})
+		strings.EqualFold(readEndpoint(a).Address, readEndpoint(b).Address)
 }
 
 // pinnedKey returns the key in a part of a ref, or nil if none was learnt.

@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -48,6 +49,10 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 
 	s := &step{ctx: ctx, diags: diags, Shared: r.shared, pool: readPool(ctx, now.Pool, diags)}
 	label := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()
+	if !s.Fleet.Claim(s.pool.UID, r.kind, now.Name.ValueString(), now.ID.ValueString()) {
+		diags.AddAttributeError(path.Root("name"), "Duplicate name", duplicateName(label))
+		return tftypes.Value{}, false
+	}
 	goal, err := planned.Goal(s, prior)
 	if diags.HasError() {
 		return tftypes.Value{}, false
@@ -69,7 +74,7 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 
 // want is what a model with a known ref expects of each host.
 func (r *member[M, P]) want(m P) fleet.Want {
-	want := fleet.Want{Ref: clean(spec.ParseRef, m.Common().Ref.ValueStringPointer()), Token: m.Common().ID.ValueString()}
+	want := fleet.Want{Ref: clean(spec.ParseRef, m.Common().Ref.ValueStringPointer()), Token: spec.Token(m.Common().ID.ValueString())}
 	if outputs, ok := any(m).(reporter); ok {
 		var mu sync.Mutex
 		want.Check = func(report *spec.Report, object spec.Object) error {
@@ -109,6 +114,7 @@ func (r *member[M, P]) Delete(ctx context.Context, req resource.DeleteRequest, r
 	ctx, cancel := within(ctx, now.Timeouts.Delete, changeTimeout, diags)
 	defer cancel()
 	pool, want := readPool(ctx, now.Pool, diags), r.want(current)
-	left := r.shared.Fleet.Remove(ctx, pool, r.kind, want.Token)
-	reportRemoval(ctx, r.shared.Fleet, pool, want.Label(), left, left.Blocks(len(pool.Hosts)), diags)
+	if left := r.shared.Fleet.Remove(ctx, pool, r.kind, now.ID.ValueString()); !removalFailed(ctx, pool, want.Label(), left, diags) {
+		warnMissed(r.shared.Fleet, pool, left, diags)
+	}
 }

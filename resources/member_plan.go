@@ -46,12 +46,21 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	if identity := planned.Plan(s, prior); identity != nil && !s.postponed {
 		now.Ref = types.StringValue(r.ref(now, identity).String())
 	}
+	// Only a warning: a replacement is planned twice, and ignore_changes can make
+	// the two differ. Claims at plan time are kept apart from those of the apply.
+	if uid := text(fields(ctx, pool)["uid"]); uid != "" && !s.Fleet.Claim("plan "+uid, r.kind, now.Name.ValueString(), spec.Hash(req.Config.Raw.String())) {
+		diags.AddAttributeWarning(path.Root("name"), "Duplicate name", duplicateName(spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()))
+	}
 	changed := now.Ref.IsUnknown() || !now.Ref.Equal(before.Ref)
 	now.Status = planStatus(ctx, pool, before.Pool, before.Status, func(string) bool { return changed })
 	if outputs, ok := any(planned).(reporter); ok && (changed || !known(now.Status)) {
 		outputs.expect(changed)
 	}
 	resp.Plan.Raw = withComputed(ctx, tfsdk.State(resp.Plan), planned, diags)
+}
+
+func duplicateName(label string) string {
+	return "Another resource of this pool is also " + label + ", and a host keeps only one of them. Give each its own name."
 }
 
 func everyHost(string) bool { return true }

@@ -86,7 +86,7 @@ func touched(status types.Map) []string {
 
 // warnUnread makes one warning of the hosts that a refresh could not read.
 func warnUnread(f *fleet.Fleet, pool fleet.Pool, unread fleet.Failures, diags *diag.Diagnostics) {
-	if fresh := f.Unreported(pool, unread); len(fresh) > 0 {
+	if fresh := f.Unreported("read", pool, unread); len(fresh) > 0 {
 		diags.AddWarning(fmt.Sprintf("Could not read %s of pool %q", countHosts(len(fresh)), pool.Name),
 			fresh.String()+"\n\nA host that cannot be read keeps its last known state.")
 	}
@@ -104,14 +104,29 @@ func reportOutcome(label string, outcome fleet.Outcome, diags *diag.Diagnostics)
 	}
 }
 
-// reportRemoval warns of the hosts that were forgotten, or fails the removal.
-func reportRemoval(ctx context.Context, f *fleet.Fleet, pool fleet.Pool, label string, left fleet.Failures, blocked bool, diags *diag.Diagnostics) {
-	if len(left) > 0 && (blocked || ctx.Err() != nil) {
-		diags.AddError("Could not remove "+label, left.String())
-	} else if fresh := f.Unreported(pool, left); len(fresh) > 0 {
-		diags.AddWarning(fmt.Sprintf("Forgot %s of pool %q", countHosts(len(fresh)), pool.Name),
-			fresh.String()+"\n\nWhat sandfleet put there stays. To clean such a host, run `sudo sandfleet uninstall --yes` on it.")
+// warnForgotten names the hosts that left a pool without being cleaned.
+func warnForgotten(pool fleet.Pool, left fleet.Failures, diags *diag.Diagnostics) {
+	if len(left) > 0 {
+		diags.AddWarning(fmt.Sprintf("Forgot %s of pool %q", countHosts(len(left)), pool.Name),
+			left.String()+"\n\nWhat sandfleet put there stays. To clean such a host, run `sudo sandfleet uninstall --yes` on it.")
 	}
+}
+
+// warnMissed makes one warning of the hosts that destroyed resources stay on.
+func warnMissed(f *fleet.Fleet, pool fleet.Pool, left fleet.Failures, diags *diag.Diagnostics) {
+	if fresh := f.Unreported("remove", pool, left); len(fresh) > 0 {
+		diags.AddWarning(fmt.Sprintf("Could not remove resources from %s of pool %q", countHosts(len(fresh)), pool.Name),
+			fresh.String()+"\n\nThe hosts that were reached remember this. When a plan reaches both, the pool offers to finish the removal.")
+	}
+}
+
+// removalFailed reports the failures that must keep a resource in the state.
+func removalFailed(ctx context.Context, pool fleet.Pool, label string, left fleet.Failures, diags *diag.Diagnostics) bool {
+	failed := len(left) > 0 && (left.Blocks(len(pool.Hosts)) || ctx.Err() != nil)
+	if failed {
+		diags.AddError("Could not remove "+label, left.String())
+	}
+	return failed
 }
 
 func countHosts(n int) string {

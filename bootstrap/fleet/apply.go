@@ -73,33 +73,3 @@ func (h *Host) apply(ctx context.Context, want Want, change spec.Change, goal Go
 	h.log(ctx, want.Label()+" is ready")
 	return nil
 }
-
-// Remove takes what bears a token off every host. The failures are the hosts
-// that had to be left as they are.
-func (f *Fleet) Remove(ctx context.Context, pool Pool, kind spec.Kind, token string) Failures {
-	return collect(Each(f, pool, pool.Names(), func(h *Host) error {
-		_, err := h.change(ctx, spec.PathRemove, spec.Removal{Kind: kind, Token: token})
-		if spec.CodeOf(err) == spec.NoAgent {
-			return nil // whatever is left goes with the pool
-		}
-		return err
-	}))
-}
-
-// Blocks says whether the failures of a removal from a number of hosts must
-// fail it. One bad host never does. But when every host turns us away the fault
-// is ours, a wrong key say, and forgetting them all would lose the fleet.
-func (f Failures) Blocks(hosts int) bool {
-	gone := f.count(spec.Unreachable) + f.count(spec.Untrusted)
-	return f.count(spec.Busy)+f.count(spec.TooNew) > 0 || len(f) == hosts && gone < hosts
-}
-
-func collect(errs map[string]error) Failures {
-	failures := Failures{}
-	for name, err := range errs {
-		if err != nil {
-			failures[name] = spec.AsFailure(err)
-		}
-	}
-	return failures
-}

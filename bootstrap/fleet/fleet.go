@@ -34,6 +34,7 @@ type Fleet struct {
 	links    memo[linkKey, *link]
 	binaries memo[string, func() ([]byte, error)]
 	rollouts memo[string, *rollout] // by the pool's uid
+	claims   sync.Map
 	warned   sync.Map
 	spool    spool
 	plain    sync.Map // the digests of blobs that travel uncompressed
@@ -104,12 +105,19 @@ func Each[T any](f *Fleet, pool Pool, names []string, visit func(*Host) T) map[s
 	return results
 }
 
-// Unreported drops the failures of hosts that an earlier call has returned, so
-// that a dead host makes one warning however many resources it has.
-func (f *Fleet) Unreported(pool Pool, failures Failures) Failures {
+// Claim is false if a resource's name in a pool has already been claimed by
+// someone else in this plan or apply.
+func (f *Fleet) Claim(uid string, kind spec.Kind, name, claimant string) bool {
+	first, _ := f.claims.LoadOrStore([3]string{uid, string(kind), name}, claimant)
+	return first == claimant
+}
+
+// Unreported drops the failures of hosts that an earlier call on a topic has
+// returned, so that a dead host makes one warning however many resources it has.
+func (f *Fleet) Unreported(topic string, pool Pool, failures Failures) Failures {
 	fresh := Failures{}
 	for name, failure := range failures {
-		if _, seen := f.warned.LoadOrStore([3]string{pool.UID, name, failure.Cause}, true); !seen {
+		if _, seen := f.warned.LoadOrStore([4]string{topic, pool.UID, name, failure.Cause}, true); !seen {
 			fresh[name] = failure
 		}
 	}

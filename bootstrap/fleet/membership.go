@@ -15,6 +15,14 @@ type Membership struct {
 	Specs map[string]spec.Pool
 	// Adopt takes hosts over from the pool of the same name, after an import.
 	Adopt bool
+	// Orphans are the tokens of destroyed resources that some host still has.
+	Orphans []string
+}
+
+func (m Membership) orphansIn(report *spec.Report) []spec.Object {
+	return slices.DeleteFunc(slices.Clone(report.Objects), func(o spec.Object) bool {
+		return o.Kind == spec.KindPool || !slices.Contains(m.Orphans, o.Token)
+	})
 }
 
 func (f *Fleet) member(m Membership, host string) Want {
@@ -25,15 +33,20 @@ func (f *Fleet) member(m Membership, host string) Want {
 			if spec.Digest(object.Outputs[spec.OutputAgent]) != f.agents.Digest(report.Facts.Architecture) {
 				return spec.Fail("", errors.New("the host has another agent than this provider's"), "").With(spec.Waiting)
 			}
+			if left := m.orphansIn(report); len(left) > 0 {
+				return fmt.Errorf("the host still has %s, which was destroyed while it was away", left[0].Label())
+			}
 			return nil
 		},
 	}
 }
 
-// SurveyMembers is Survey for the pool itself.
-func (f *Fleet) SurveyMembers(ctx context.Context, m Membership, last map[string]Status) (map[string]Status, Failures) {
+// SurveyMembers is Survey for the pool itself. It also sets m.Orphans.
+func (f *Fleet) SurveyMembers(ctx context.Context, m *Membership, last map[string]Status) (map[string]Status, Failures) {
+	f.readAll(ctx, m.Pool)
+	m.Orphans = f.orphans(m.Pool)
 	return f.Survey(ctx, m.Pool, last, func(host string) Want {
-		want := f.member(m, host)
+		want := f.member(*m, host)
 		check := want.Check
 		want.Check = func(report *spec.Report, object spec.Object) error {
 			if object.Outputs[spec.OutputFinished] == "" {
@@ -78,6 +91,11 @@ func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
 	// Two names for one machine would take turns at undoing each other.
 	if twin, _ := f.twin(ctx, m.Pool, h); twin != "" {
 		return spec.Fail("join the pool", fmt.Errorf("it is the same machine as host %q", twin), "List it once.")
+	}
+	for _, orphan := range m.orphansIn(h.Seen()) {
+		if _, err := h.change(ctx, spec.PathRemove, spec.Removal{Kind: orphan.Kind, Token: orphan.Token}); err != nil {
+			return err
+		}
 	}
 	return h.apply(ctx, f.member(m, h.Name), spec.Change{Pool: m.UID, Adopt: m.Adopt}, Goal{Spec: m.Specs[h.Name]})
 }

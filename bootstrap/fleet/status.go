@@ -86,10 +86,7 @@ func statusAfterCheck(err error) State {
 // Survey compares every host with what it should hold, and changes nothing. A
 // host that cannot be read keeps its last status, and is among the failures.
 func (f *Fleet) Survey(ctx context.Context, pool Pool, last map[string]Status, want func(host string) Want) (map[string]Status, Failures) {
-	errs := Each(f, pool, pool.Names(), func(h *Host) error {
-		_, err := h.Report(ctx)
-		return err
-	})
+	errs := f.readAll(ctx, pool)
 	statuses, unread := make(map[string]Status, len(errs)), Failures{}
 	for name, err := range errs {
 		host := f.Host(pool, name)
@@ -102,6 +99,13 @@ func (f *Fleet) Survey(ctx context.Context, pool Pool, last map[string]Status, w
 		}
 	}
 	return statuses, unread
+}
+
+func (f *Fleet) readAll(ctx context.Context, pool Pool) map[string]error {
+	return Each(f, pool, pool.Names(), func(h *Host) error {
+		_, err := h.Report(ctx)
+		return err
+	})
 }
 
 func judge(want Want, report *spec.Report, err error, last Status) (Status, *spec.Failure) {

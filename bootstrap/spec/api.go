@@ -32,6 +32,9 @@ type Report struct {
 	Boot    string   `json:"boot"`
 	Facts   Facts    `json:"facts"`
 	Objects []Object `json:"objects"`
+	// Destroyed lists the IDs of resources that were destroyed while some other
+	// host was away.
+	Destroyed []string `json:"destroyed,omitempty"`
 }
 
 // Object is one resource as it really is on a host.
@@ -77,6 +80,8 @@ type Change struct {
 type Removal struct {
 	Kind  Kind   `json:"kind"`
 	Token string `json:"token"`
+	// Destroyed asks the host only to remember a resource's ID for its reports.
+	Destroyed string `json:"destroyed,omitempty"`
 	// Adopt is the name of a pool that goes whatever its token.
 	Adopt string `json:"adopt,omitempty"`
 	// Grace is how long a host that leaves its pool waits for running sandboxes.

@@ -6,7 +6,8 @@ import (
 )
 
 func TestParseFirecrackerVersion(t *testing.T) {
-	for text, want := range map[string]string{"1.16.1": "1.16.1", " V1.16.1\r\n": "1.16.1", "1.16": "", "latest": "", "0.25.2": "", "1.2.3/..": ""} {
+	pasted := " V1.16.1\r\n"
+	for text, want := range map[string]string{"1.16.1": "1.16.1", pasted: "1.16.1", "1.16": "", "latest": "", "0.25.2": "", "1.2.3/..": ""} {
 		if got, err := ParseFirecrackerVersion(text); got != want || (err == nil) != (want != "") {
 			t.Errorf("%q gives %q, %v; want %q", text, got, err, want)
 		}

@@ -110,12 +110,14 @@ func (Subject) Remove(ctx context.Context, record spec.Record) error {
 	if err != nil {
 		return err
 	}
-	// A record without a name is the pool's last sweep.
-	if len(remaining) == 0 || record.Name == "" {
+	if len(remaining) == 0 {
 		return uninstall(ctx)
 	}
 	return enforce(ctx)
 }
+
+// Sweep implements subject.Sweeper.
+func (Subject) Sweep(ctx context.Context) error { return uninstall(ctx) }
 
 // enforce returns once the kernel and the service both follow the catalog.
 func enforce(ctx context.Context) error {

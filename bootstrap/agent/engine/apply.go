@@ -134,7 +134,11 @@ func (e *Engine) undo(ctx context.Context, tried spec.Record, progress Progress)
 	saved, err := store.Record(tried.Kind, tried.Name)
 	switch {
 	case err != nil && tried.Kind == spec.KindPool:
-		err = e.sweep(ctx, tried)
+		// With other records, this was no first join but the repair of a lost record.
+		var others []spec.Record
+		if others, err = store.Records(""); err == nil && len(others) == 0 {
+			err = e.sweep(ctx, tried)
+		}
 	case err != nil:
 		err = s.Remove(ctx, tried)
 	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to go back to

@@ -50,6 +50,7 @@ func (e *Engine) Report(ctx context.Context) (spec.Report, error) {
 		return spec.Report{}, err
 	}
 	report := spec.Report{Format: spec.Format, Agent: pool.Running(), Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
+	report.Destroyed = store.Destroyed()
 	intent, interrupted := store.Intent()
 	verified := map[string][]string{}
 	for i, record := range records {

@@ -50,6 +50,12 @@ func (l *hostLock) take(ctx context.Context) error {
 	return nil
 }
 
+func (l *hostLock) taken() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.held()
+}
+
 // held also notices that the file was deleted, as happens when a pool is removed.
 func (l *hostLock) held() bool {
 	mine, err := l.file.Stat()

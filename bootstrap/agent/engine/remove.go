@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -19,7 +20,15 @@ var removalOrder = []spec.Kind{spec.KindProfile, spec.KindGVisor, spec.KindFirec
 // Remove takes away what bears the removal's token, and nothing else. Removing
 // the pool takes everything.
 func (e *Engine) Remove(ctx context.Context, removal spec.Removal, progress Progress) (spec.Report, error) {
+	// Terraform removes through the connection that the old state describes. If
+	// the rest of the apply connects another way, it must not find that one's lock.
+	if !e.lock.taken() {
+		defer e.Close()
+	}
 	return e.change(ctx, progress, func() error {
+		if removal.Destroyed != "" {
+			return store.NoteDestroyed(removal.Destroyed)
+		}
 		if removal.Kind != spec.KindPool {
 			e.recover(ctx, progress)
 			return e.removeWhere(ctx, func(r spec.Record) bool { return r.Kind == removal.Kind && r.Token == removal.Token })
@@ -81,11 +90,10 @@ func (e *Engine) drain(ctx context.Context, record spec.Record, grace time.Durat
 // has gone, so that a second try still has the records and the agent.
 func (e *Engine) sweep(ctx context.Context, pool spec.Record) error {
 	var problems []error
-	intent, interrupted := store.Intent()
 	for _, kind := range removalOrder {
 		problems = append(problems, e.removeWhere(ctx, func(r spec.Record) bool { return r.Kind == kind }))
-		if s, known := e.Subjects[kind]; known && interrupted && intent.Kind == kind {
-			problems = append(problems, s.Remove(ctx, intent))
+		if s, ok := e.Subjects[kind].(subject.Sweeper); ok {
+			problems = append(problems, s.Sweep(ctx))
 		}
 		if kind != spec.KindProfile {
 			continue

@@ -14,7 +14,9 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engines/config"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
@@ -58,6 +60,18 @@ func (r Runtime) Register(ctx context.Context) error {
 			}
 		} else if err := r.register(ctx, engines[name], l); err != nil {
 			return spec.Fail(fmt.Sprintf("register with %s", name), err, "")
+		}
+	}
+	return errors.Join(problems...)
+}
+
+// UnregisterAll takes out the entries of every runtime that has a launcher.
+func UnregisterAll(ctx context.Context) error {
+	launchers, _ := os.ReadDir(launchersDir) // absent unless something was registered
+	var problems []error
+	for _, l := range launchers {
+		if _, runtime, ok := strings.Cut(l.Name(), "."); ok {
+			problems = append(problems, Runtime{Name: runtime}.Register(ctx))
 		}
 	}
 	return errors.Join(problems...)

@@ -74,6 +74,9 @@ func (Subject) Remove(ctx context.Context, record spec.Record) error {
 	return engines.Runtime{Name: record.Name}.Register(ctx)
 }
 
+// Sweep implements subject.Sweeper.
+func (Subject) Sweep(ctx context.Context) error { return engines.UnregisterAll(ctx) }
+
 // Resolve implements subject.Resolver: it reads the checksums of a version.
 func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMessage) (any, error) {
 	var release spec.GVisorRelease

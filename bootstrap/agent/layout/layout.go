@@ -17,6 +17,8 @@ const (
 const (
 	Data    = "/var/lib/sandfleet"
 	Records = Data + "/records"
+	// Destroyed lists resources that another host of the pool may still have.
+	Destroyed = Data + "/destroyed.json"
 	// Intent holds the change under way, so that a crash can be undone.
 	Intent = Data + "/intent.json"
 	Images = Data + "/images"

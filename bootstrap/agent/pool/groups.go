@@ -47,11 +47,12 @@ func ensureGroup(ctx context.Context, name string) (string, error) {
 	if gid, err := lookUpGroup(ctx, name); err == nil {
 		return gid, nil
 	}
-	if err := store.WriteFile(filepath.Join(madeGroups, name), nil, 0o600); err != nil {
+	marker := filepath.Join(madeGroups, name)
+	if err := store.WriteFile(marker, nil, 0o600); err != nil {
 		return "", err
 	}
 	if _, err := run(ctx, "groupadd", "--system", name); err != nil {
-		return "", err
+		return "", errors.Join(err, store.Remove(marker))
 	}
 	return lookUpGroup(ctx, name)
 }

@@ -37,6 +37,12 @@ type Resolver interface {
 	Resolve(ctx context.Context, job *Job, query json.RawMessage) (answer any, err error)
 }
 
+// Sweeper is a Subject that puts things outside our own directories. When a host
+// leaves its pool, Sweep removes those whose record has been lost.
+type Sweeper interface {
+	Sweep(ctx context.Context) error
+}
+
 // Job is one change, with what a subject needs to carry it out.
 type Job struct {
 	// Record is what the host should have. Its Result is empty, except when the

@@ -37,7 +37,9 @@ func TestHostsComeAndGo(t *testing.T) {
 		result := tf.AssertEmptyPlan(t)
 		result.AssertSays(t, `host "b"`, "key")
 		assertWarnings(t, result, 1)
-		write(entry("a", a), `b = { address = terraform_data.b.output, instance_id = "2" }`)
+		write(entry("a", a), `b = { address = terraform_data.b.output, instance_id = "1", port = 22 }`)
+		tf.ApplyFails(t, "the host key has changed")
+		write(entry("a", a), `b = { address = terraform_data.b.output, instance_id = "2", port = 22 }`)
 		planTouches(t, tf, all("b"))
 		tf.Must(t, "apply", "plan")
 		assertRuns(t, b, "1")
@@ -112,8 +114,11 @@ func TestMistypedAddressWipesNothing(t *testing.T) {
 	tf.Apply(t)
 	aUnchanged := unchanged(t, a)
 
-	tf.Write(t, impatient(t), harness.Pool(hosts[1:]))
-	tf.ApplyFails(t, `host "a"`)
+	// A successor that fails, under another name and then within the budget.
+	tf.Write(t, impatient(t), harness.PoolOf([]string{entry("next", spare)}))
+	tf.ApplyFails(t, `host "next"`)
+	tf.Write(t, impatient(t), harness.Pool(hosts[1:], "rollout = { max_failed_hosts = 1 }"))
+	tf.Apply(t)
 	assertStates(t, tf, pool, "a=unreachable")
 	aUnchanged()
 
@@ -127,4 +132,27 @@ func TestMistypedAddressWipesNothing(t *testing.T) {
 	tf.Write(t, impatient(t), harness.Pool(hosts[1:]))
 	tf.Apply(t)
 	spareUnchanged()
+}
+
+func TestRemovalCatchesUpWithAHostThatWasAway(t *testing.T) {
+	t.Parallel()
+	hosts := lab.NewHosts(t, 2)
+	b := hosts[1]
+	tf := harness.New(t, impatient(t), harness.Pool(hosts), harness.Policy(`allow = [{ domains = ["*"] }]`))
+	tf.Apply(t)
+	b.Cut(t)
+	tf.Write(t, impatient(t), harness.Pool(hosts))
+	tf.Apply(t).AssertSays(t, `Could not remove resources from 1 host of pool "test"`)
+
+	b.Reconnect(t)
+	planTouches(t, tf, map[string]string{pool: "b"}).AssertSays(t, `the host still has policy \"test\"`)
+	tf.Must(t, "apply", "plan")
+	b.Run(t, "test ! -e /etc/systemd/system/sandfleet-egress.service")
+
+	// A host that refuses our key is not forgotten while the others refuse it too.
+	tf.Write(t, providerAs(lab.Login, lab.NewKey(t)), harness.Pool(hosts[:1]))
+	tf.ApplyFails(t, `Could not remove 1 host from pool "test"`)
+	tf.Write(t, impatient(t), harness.Pool(hosts[:1]))
+	tf.Apply(t)
+	b.AssertClean(t)
 }

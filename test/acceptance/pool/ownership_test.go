@@ -103,3 +103,32 @@ func TestFailedCreateIsAdoptedOrSwept(t *testing.T) {
 	a.AssertClean(t)
 	b.AssertClean(t)
 }
+
+func TestAwkwardApplies(t *testing.T) {
+	t.Parallel()
+	host := lab.NewHost(t)
+	hosts := []*lab.Host{host}
+	twin := strings.Replace(harness.Policy(`allow = [{ domains = ["*"] }]`), `"test" {`, `"twin" {`, 1)
+	tf := harness.New(t, impatient(t), harness.Pool(hosts), harness.Policy(), twin)
+
+	t.Run("two resources with one name", func(t *testing.T) {
+		tf.ApplyFails(t, `Another resource of this pool is also policy "test"`)
+		tf.Plan(t).AssertSays(t, "Warning: Duplicate name")
+	})
+
+	t.Run("a removal over the old login and a change over the new, without a refresh", func(t *testing.T) {
+		sensitive := fmt.Sprintf(`a = { address = sensitive(%q), host_key = %q, user = "root" }`, host.Address, host.HostKey)
+		config := impatient(t) + harness.PoolOf([]string{sensitive}) + harness.Image(t)
+		tf.Write(t, config)
+		tf.Apply(t, "-refresh=false").AssertSays(t, "1 added, 1 changed, 1 destroyed")
+		tf.Write(t, config, harness.Policy())
+		tf.Apply(t, "-target="+policy)
+		tf.AssertEmptyPlan(t)
+	})
+
+	t.Run("destroy after the records are lost", func(t *testing.T) {
+		host.Run(t, "rm -r /var/lib/sandfleet/records")
+		tf.Destroy(t)
+		host.AssertClean(t)
+	})
+}

@@ -61,7 +61,7 @@ func TestUnknownArguments(t *testing.T) {
 		resource "sandfleet_host_pool" "test" {
 			name    = terraform_data.late.output.name
 			hosts   = terraform_data.late.output.hosts
-			bastion = terraform_data.late.output.bastion
+			bastion = terraform_data.late.output.name == "test" ? null : terraform_data.late.output.bastion
 			reserve = terraform_data.late.output.reserve
 			rollout = terraform_data.late.output.rollout
 			network = terraform_data.late.output.network
