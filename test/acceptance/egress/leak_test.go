@@ -117,6 +117,12 @@ func (w world) rawPackets(t *testing.T, _ box) {
 	b.reaches(t, "forge", neighbour.address, at(w.open.Address, 7), "forged a neighbour")
 	b.reaches(t, "forge", w.host.Address, at(w.open.Address, 7), "forged the host")
 	neighbour.reaches(t, "forge", b.address, at(w.open.Address, 7), "forged a better policy")
+	// A SYN that got out would go unanswered, so only the count can tell.
+	syns := witness(t, "ip daddr "+w.open.Address+" tcp flags syn")
+	b.probe(t, "forge", neighbour.address, at(w.open.Address, 7))
+	if n := syns(); n > 0 {
+		t.Errorf("%d forged SYNs got out", n)
+	}
 	b.reaches(t, "forge", b.address, at(w.open.Address, 7), "honest")
 	lab.Eventually(t, func() error { return mentions(fmt.Sprint(w.open.Visits()), "honest") })
 	if visits := fmt.Sprint(w.open.Visits()); strings.Contains(visits, "forged") {

@@ -22,6 +22,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -32,7 +33,7 @@ import (
 func TestMain(m *testing.M) { harness.Main(m, lab.Tools) }
 
 const (
-	rounds       = 15
+	rounds       = 13
 	transferTime = 250 * time.Millisecond
 	chunk        = 256 << 10
 	// connections per round stays under a sandbox's caps, which are not being measured.
@@ -231,7 +232,7 @@ func (c client) connect(b *testing.B, kind string) float64 {
 		}
 		return nil
 	}))
-	time.Sleep(transferTime) // for the caps to refill
+	time.Sleep(connections * time.Second / filter.LookupRate / 2) // with the other side's turn, the caps refill
 	return median(times)
 }
 

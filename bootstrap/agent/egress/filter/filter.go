@@ -94,7 +94,7 @@ func (f *Filter) addVerdicts() {
 	for chain, end := range map[Cause]nft.Rule{Refused: nft.Goto("deny"), Capped: nft.Goto("deny"), Forged: nft.Drop} {
 		f.conn.Chain(table, string(chain),
 			nft.All(perSandbox("logged_refused", limit(LogRate, LogBurst, false)), logAs(chain), end),
-			nft.All(perSandbox(unloggedRefused, &expr.Counter{})),
+			perSandbox(unloggedRefused, &expr.Counter{}),
 			end)
 	}
 	count := nft.All(nft.InIndex, nft.Rule{&expr.Dynset{
@@ -119,6 +119,8 @@ func (f *Filter) addScreen() {
 	untracked := nft.Rule{&expr.Notrack{}}
 	f.conn.Append(f.hook("screen", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
 		nft.All(fromOutside, nft.Accept),
+		// Bulk traffic is spared the rules below.
+		nft.All(nft.TCP, reversePath.IsNot(nft.Native(0)), mark, nft.Accept),
 		// The neighbour table has one size for all namespaces.
 		nft.All(nft.Discovery, perSandbox("discovery", limit(5, 20, true)), nft.Drop),
 		nft.All(nft.Discovery, nft.Accept),
@@ -140,25 +142,31 @@ func (f *Filter) addScreen() {
 
 func (f *Filter) addForward(plan gateway.Plan) {
 	refuse := nft.Goto(string(Refused))
-	forward := f.hook("forward", nftables.ChainHookForward, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop)
-	f.conn.Append(forward,
-		nft.All(fromOutside, nft.Established, nft.Accept),
-		nft.All(fromOutside, nft.Drop),
-		nft.All(nft.Invalid, nft.Drop),
-		nft.All(nft.OutGroup.IsNot(nft.Native(0)), refuse))
+	// No change of policy opens these, so a flow's first packet settles it.
+	var inward []nft.Rule
 	for _, subnet := range plan.Subnets() {
-		f.conn.Append(forward, nft.All(nft.FamilyOf(subnet.Addr()).Destination().Under(subnet), refuse))
+		inward = append(inward, nft.All(nft.FamilyOf(subnet.Addr()).Destination().Under(subnet), refuse))
 	}
 	for _, embedded := range embeddedDestinations() {
-		f.conn.Append(forward, nft.All(embedded.Under(plan.Subnet), refuse))
+		inward = append(inward, nft.All(embedded.Under(plan.Subnet), refuse))
 	}
-	f.conn.Append(forward, nft.InGroup.Dispatch(policies), refuse)
+	f.conn.Chain(table, "inward", inward...)
+	f.conn.Append(f.hook("forward", nftables.ChainHookForward, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
+		nft.All(fromOutside, nft.Established, nft.Accept),
+		nft.All(fromOutside, nft.Drop),
+		nft.All(nft.OutGroup.IsNot(nft.Native(0)), refuse),
+		nft.All(nft.Invalid, nft.Drop),
+		nft.All(nft.First, nft.Jump("inward")),
+		nft.InGroup.Dispatch(policies),
+		refuse)
 
 	// Caps come after the policy, so that refused attempts do not use them up.
+	f.conn.Chain(table, string(Passed),
+		nft.Jump("admit"),
+		nft.All(perSandbox("logged_allowed", limit(LogRate, LogBurst, false)), logAs(Passed), nft.Accept),
+		perSandbox(unloggedAllowed, &expr.Counter{}))
 	f.conn.Append(f.hook("forwarded", nftables.ChainHookForward, nftables.ChainPriorityRef(10), nftables.ChainPolicyAccept),
-		nft.All(nft.First, nft.Jump("admit")),
-		nft.All(nft.First, perSandbox("logged_allowed", limit(LogRate, LogBurst, false)), logAs(Passed), nft.Accept),
-		nft.All(nft.First, perSandbox(unloggedAllowed, &expr.Counter{})))
+		nft.All(nft.First, nft.Goto(string(Passed))))
 }
 
 func (f *Filter) addInput() {

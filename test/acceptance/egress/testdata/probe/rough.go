@@ -34,11 +34,17 @@ func ping(args []string) error {
 	return nil
 }
 
-// forge SOURCE ADDRESS TEXT sends a datagram from an address that it need not have.
+// forge SOURCE ADDRESS [TEXT] sends a datagram, or without text a SYN, from an
+// address that it need not have.
 func forge(args []string) error {
 	dialer := net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(args[0])}, Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		return errors.Join(raw.Control(func(fd uintptr) { err = syscall.SetsockoptInt(int(fd), syscall.SOL_IP, syscall.IP_TRANSPARENT, 1) }), err)
 	}}
+	if len(args) == 2 {
+		dialer.LocalAddr, dialer.Timeout = &net.TCPAddr{IP: net.ParseIP(args[0])}, 300*time.Millisecond
+		_, err := dialer.Dial("tcp", args[1])
+		return err
+	}
 	conn, err := dialer.Dial("udp", args[1])
 	if err == nil {
 		_, err = conn.Write([]byte(args[2]))
@@ -61,7 +67,7 @@ func spray(args []string) error {
 		if round%100 == 0 {
 			fmt.Println("spraying")
 		}
-		time.Sleep(time.Millisecond)
+		time.Sleep(5 * time.Millisecond) // leaves the test some CPU
 	}
 }
 
