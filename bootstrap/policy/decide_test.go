@@ -1,6 +1,7 @@
 package policy_test
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -145,7 +146,7 @@ func TestReview(t *testing.T) {
 	} {
 		var got string
 		for _, remark := range policytest.Compile(t, parse(rules)).Review() {
-			got += remark.Place.String() + " " + remark.Text
+			got += fmt.Sprint(remark.Place, " ", remark.Text)
 		}
 		if !strings.HasPrefix(got, want) || want == "" && got != "" {
 			t.Errorf("%q: got %q, want %q", rules, got, want)

@@ -30,7 +30,7 @@ func TestInputAsPeopleWriteIt(t *testing.T) {
 		"192.0.2.1": "!goes in cidrs", "a.example.com, b.example.com": "!its own element", "a..com": "!labels", "": "!labels",
 	})
 	checkParser(t, policy.ParseCIDR, map[string]string{
-		" 192.0.2.1\n": "192.0.2.1/32", "2001:DB8::/32": "2001:db8::/32", "::ffff:192.0.2.0/120": "192.0.2.0/24", "::1": "::1/128", "::/0": "::/0",
+		"192.0.2.1\r\n": "192.0.2.1/32", "2001:DB8::/32": "2001:db8::/32", "::ffff:192.0.2.0/120": "192.0.2.0/24", "::1": "::1/128", "::/0": "::/0",
 		"192.0.2.1/24": `!"192.0.2.0/24" for the range`, "example.com": "!goes in domains", "192.0.2.256": "!not a CIDR",
 		"fe80::1%eth0": "!not a CIDR", "2002:c000:201::1": `!write "192.0.2.1"`,
 	})

@@ -29,14 +29,17 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 		return fmt.Sprintf(`{ domains = [%q] }, { domains = [%[1]q], ports = [70], address_only = true }, { cidrs = [%q, %q], ports = [7] },`, s.Name, s.Address, s.Address6)
 	}
 	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + sandboxes(t)
-	narrow, wide := harness.Policy("allow = ["+rules(kept)+"]"), harness.Policy("allow = ["+rules(kept)+rules(dropped)+"]")
+	const spare = `{ cidrs = ["203.0.113.128/25"], ports = [22] },`
+	narrow, wide := harness.Policy("allow = ["+rules(kept)+"]"), harness.Policy("allow = ["+rules(kept)+rules(dropped)+spare+"]")
 	tf := harness.New(t, fleet, wide)
 	tf.Apply(t)
 
 	targets := []string{probe, "spray", at(forbidden.Address, 7), at(forbidden.Address6, 7), at(forbidden.Address, 443)}
 	b, bare := newSandbox(t, host), newNamespace(t, host, "test")
-	start(t, b.command(targets...)).await(t, "spraying")
-	start(t, bare.command(targets...)).await(t, "spraying")
+	sprays := []process{start(t, b.command(targets...)), start(t, bare.command(targets...))}
+	for _, spray := range sprays {
+		spray.await(t, "spraying")
+	}
 	recovers := func(t *testing.T, b box) {
 		t.Helper()
 		b.soonReaches(t, "tcp", at(kept.Address, 7))
@@ -56,6 +59,9 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 		b.isRefused(t, "tls", at(kept.Address, 443), kept.Name)
 		b.isRefused(t, "dns", "udp", kept.Name, "A")
 		b.reaches(t, "tcp", at(kept.Address, 7))
+		// The filter cannot learn that this allowed address has become the host's.
+		host.Run(t, "ip address add 203.0.113.202/32 dev lo")
+		assertContains(t, b.isRefused(t, "banner", "203.0.113.202:22"), "refused")
 		tf.Plan(t).AssertSays(t, "sandfleet-egress.service: it is not running")
 		host.Run(t, "systemctl start sandfleet-egress && systemctl kill --signal KILL sandfleet-egress")
 		// No new lookup: the grant has outlived the service.
@@ -117,6 +123,10 @@ Restart=always
 WantedBy=sysinit.target
 `, strings.Join(targets, " "), probe, kept.Name), 0o644)
 		host.Run(t, "systemctl enable early")
+		// A process that entered the host from outside would hold up its shutdown.
+		for _, spray := range sprays {
+			spray.stop()
+		}
 		host.Reboot(t)
 		lab.Eventually(t, func() error { return mentions(fmt.Sprint(kept.Visits()), "/early") })
 		tf.Write(t, fleet, narrow)

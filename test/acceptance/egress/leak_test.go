@@ -60,7 +60,8 @@ func newWorld(t *testing.T) world {
   deny = [{ domains = ["blocked.$WILD"] }, { cidrs = ["$OPEN4"], ports = [8] }]`,
 		"SITE", name, "WILD", w.wild, "SHELL", w.shell.Name, "INSIDE", w.inside.Name,
 		"OPEN4", w.open.Address, "OPEN6", w.open.Address6, "HOST", w.host.Address)
-	harness.New(t, harness.Provider(t), harness.Pool([]*lab.Host{w.host}), sandboxes(t), harness.Policy(rules),
+	harness.New(t, harness.Provider(t), harness.Pool([]*lab.Host{w.host}, fmt.Sprintf("network = { dns_servers = [%q] }", lab.Resolver6)),
+		sandboxes(t), harness.Policy(rules),
 		namedPolicy("strict", fmt.Sprintf(`allow = [{ domains = [%q] }]`, w.other)),
 		namedPolicy("learning", `mode = "audit"`, fmt.Sprintf(`deny = [{ domains = [%q] }]`, w.other)),
 	).Apply(t)
@@ -71,6 +72,13 @@ func TestPolicyInForce(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	sandbox := newSandbox(t, w.host)
+	lasting := start(t, sandbox.command(probe, "hold", at(w.site.Name, 80)))
+	request := func(t *testing.T, _ box) {
+		t.Helper()
+		fmt.Fprintf(lasting.input, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", w.site.Name)
+		lasting.await(t, "hello from")
+	}
+	request(t, sandbox)
 	for _, part := range []struct {
 		name string
 		test func(*testing.T, box)
@@ -79,7 +87,7 @@ func TestPolicyInForce(t *testing.T) {
 		{"protected ranges", w.protected}, {"host and neighbours", w.neighbours}, {"grants", w.grants},
 		{"real clients", w.realClients}, {"awkward DNS", w.awkwardDNS}, {"awkward connections", w.awkwardConnections},
 		{"log", w.log}, {"explain", w.explain}, {"audit and suggest", w.audit}, {"attach", w.attach},
-		{"flood", w.flood}, {"privileges", w.privileges},
+		{"flood", w.flood}, {"privileges", w.privileges}, {"a connection that was idle all along", request},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, sandbox) })
 	}
@@ -158,8 +166,8 @@ func (w world) lookups(t *testing.T, b box) {
 			t.Errorf("the upstream server was asked %v", asked)
 		}
 	}
-	if asked := fmt.Sprint(lab.DNS(t).Queries(w.wild)); !strings.Contains(asked, "mixed.") || strings.Contains(asked, "MiXeD") {
-		t.Errorf("the question should be rebuilt in lower case: %s", asked)
+	if asked := fmt.Sprint(lab.DNS(t).Queries(w.wild)); !strings.Contains(asked, "mixed.") || strings.Contains(asked, "MiXeD") || strings.Contains(asked, w.host.Address) {
+		t.Errorf("the question should be rebuilt in lower case, and go to the pool's IPv6 server: %s", asked)
 	}
 }
 

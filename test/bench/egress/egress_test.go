@@ -194,8 +194,10 @@ func (c client) transfer(b *testing.B, port uint16, direction string) float64 {
 	}
 	run := func(duration time.Duration) float64 {
 		total, began := 0, time.Now()
-		for n := 0; err == nil && time.Since(began) < duration; total += n {
+		for err == nil && time.Since(began) < duration {
+			var n int
 			n, err = move(buffer)
+			total += n
 		}
 		must(b, err)
 		return float64(8*total) / float64(time.Since(began).Nanoseconds())

@@ -29,16 +29,19 @@ const (
 	ProxyPort    = 15001
 )
 
-// Caps for each sandbox.
+// Caps for each sandbox. Rates are per second.
 const (
 	MaxConnections = 1024
 	// ConnectionRate also bounds the sandbox's share of the host's conntrack table.
-	ConnectionRate, ConnectionBurst = 300, 1200
+	ConnectionRate  = 300
+	ConnectionBurst = 1200
 	// LookupRate is enforced by the resolver. The kernel drops what is far above
 	// it, so that one sandbox cannot fill the socket that all share.
-	LookupRate, LookupBurst = 100, 400
+	LookupRate  = 100
+	LookupBurst = 400
 	// LogRate applies to allowed and refused events apart, so neither hides the other.
-	LogRate, LogBurst = 25, 250
+	LogRate  = 25
+	LogBurst = 250
 )
 
 var table = &nftables.Table{Family: nftables.TableFamilyINet, Name: "sandfleet"}

@@ -48,12 +48,10 @@ func (c *Conn) Commit() error {
 		return c.err
 	}
 	if err := c.Flush(); err != nil {
-		// After one message fails, most of those behind it do too.
-		if all, ok := errors.Unwrap(err).(interface{ Unwrap() []error }); ok {
-			for ok {
-				err = all.Unwrap()[0]
-				all, ok = err.(interface{ Unwrap() []error }) //nolint:errorlint // walks the join itself
-			}
+		// After one message fails, most of those behind it do too: keep the first.
+		var joined interface{ Unwrap() []error }
+		for errors.As(err, &joined) {
+			err = joined.Unwrap()[0]
 		}
 		return fmt.Errorf("change nftables: %w", err)
 	}
