@@ -115,6 +115,9 @@ func (d *download) Close() error {
 	return d.body.Close()
 }
 
+// ChecksumReader reads the checksums of a runtime's release.
+type ChecksumReader func(context.Context, *http.Client, spec.Release) (spec.Checksums, error)
+
 // Checksum downloads a checksum file in the format of sha256sum.
 func Checksum(ctx context.Context, client *http.Client, address string) (spec.Digest, error) {
 	body, err := Open(ctx, client, address)

@@ -88,3 +88,12 @@ func (a Artifacts) Digests() map[string]Digest {
 	}
 	return digests
 }
+
+// Release is one version of a runtime, on a server with its upstream's layout.
+type Release struct {
+	Mirror  string `json:"mirror"`
+	Version string `json:"version"`
+}
+
+// Checksums pins the files of a Release. Each runtime has keys of its own.
+type Checksums map[string]Digest

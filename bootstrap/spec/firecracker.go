@@ -43,14 +43,8 @@ func ParseFirecrackerVersion(text string) (string, error) {
 	return version, nil
 }
 
-// FirecrackerRelease is one version on a server with upstream's layout.
-type FirecrackerRelease struct {
-	Mirror  string `json:"mirror"`
-	Version string `json:"version"`
-}
-
-// URL is the address of the release's archive for an architecture.
-func (r FirecrackerRelease) URL(arch string) string {
+// FirecrackerURL is the address of the release's archive for an architecture.
+func (r Release) FirecrackerURL(arch string) string {
 	return fmt.Sprintf("%s/v%s/firecracker-v%[2]s-%s.tgz", strings.TrimRight(r.Mirror, "/"), r.Version, Machine(arch))
 }
 

@@ -21,30 +21,32 @@ func GVisorFiles() []string {
 	return []string{"gvisor.tar.zstd", "gvisor.tar.bz2", "gvisor.tar.gz", GVisorLoose}
 }
 
-// GVisorRelease is one version on a server with upstream's layout.
-type GVisorRelease struct {
-	Mirror  string `json:"mirror"`
-	Version string `json:"version"`
-}
-
-// GVisorChecksums pins the files of a release. The keys come from GVisorKey.
-type GVisorChecksums map[string]Digest
-
 // GVisorKey names one file of one architecture.
 func GVisorKey(arch, file string) string { return arch + "/" + file }
 
-// URL is the address of one of the release's files.
-func (r GVisorRelease) URL(arch, file string) string {
+// GVisorKeys lists the keys of every file that a release may have.
+func GVisorKeys() []string {
+	var keys []string
+	for _, arch := range Architectures() {
+		for _, file := range append(GVisorFiles(), GVisorShim) {
+			keys = append(keys, GVisorKey(arch, file))
+		}
+	}
+	return keys
+}
+
+// GVisorURL is the address of one of the release's files.
+func (r Release) GVisorURL(arch, file string) string {
 	return strings.Join([]string{strings.TrimRight(r.Mirror, "/"), r.Version, Machine(arch), file}, "/")
 }
 
-// Artifacts locates the pinned files that have one of the given names.
-func (r GVisorRelease) Artifacts(pins GVisorChecksums, files ...string) Artifacts {
+// GVisorArtifacts locates the pinned files that have one of the given names.
+func (r Release) GVisorArtifacts(pins Checksums, files ...string) Artifacts {
 	artifacts := Artifacts{}
 	for _, arch := range Architectures() {
 		for _, file := range files {
 			if digest, ok := pins[GVisorKey(arch, file)]; ok {
-				artifacts[arch] = Artifact{URL: r.URL(arch, file), Digest: digest}
+				artifacts[arch] = Artifact{URL: r.GVisorURL(arch, file), Digest: digest}
 				break
 			}
 		}

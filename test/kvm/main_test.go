@@ -51,7 +51,7 @@ func findRelease() error {
 }
 
 func download(dir string) error {
-	ctx, release := context.Background(), spec.FirecrackerRelease{Mirror: spec.FirecrackerMirror, Version: version}
+	ctx, release := context.Background(), spec.Release{Mirror: spec.FirecrackerMirror, Version: version}
 	client, err := fetch.NewClient(spec.Download{})
 	if err != nil {
 		return err
@@ -60,7 +60,7 @@ func download(dir string) error {
 	if err != nil {
 		return err
 	}
-	body, err := fetch.Open(ctx, client, release.URL(spec.AMD64))
+	body, err := fetch.Open(ctx, client, release.FirecrackerURL(spec.AMD64))
 	if err != nil {
 		return err
 	}

@@ -56,18 +56,9 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	return record.Result, s.Prove(ctx, record)
 }
 
-// Resolve answers a spec.FirecrackerRelease with its checksums, read through
-// the pool's proxy.
+// Resolve implements subject.Resolver: it reads the checksums of a version.
 func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMessage) (any, error) {
-	var release spec.FirecrackerRelease
-	if err := json.Unmarshal(query, &release); err != nil {
-		return nil, err
-	}
-	client, err := job.Client()
-	if err != nil {
-		return nil, err
-	}
-	return fetch.FirecrackerChecksums(ctx, client, release)
+	return job.Checksums(ctx, query, fetch.FirecrackerChecksums)
 }
 
 // Remove leaves the bundle to the collector.

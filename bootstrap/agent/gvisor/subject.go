@@ -79,15 +79,7 @@ func (Subject) Sweep(ctx context.Context) error { return engines.UnregisterAll(c
 
 // Resolve implements subject.Resolver: it reads the checksums of a version.
 func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMessage) (any, error) {
-	var release spec.GVisorRelease
-	if err := json.Unmarshal(query, &release); err != nil {
-		return nil, err
-	}
-	client, err := job.Client()
-	if err != nil {
-		return nil, err
-	}
-	return fetch.GVisorChecksums(ctx, client, release)
+	return job.Checksums(ctx, query, fetch.GVisorChecksums)
 }
 
 func offered(record spec.Record, settings spec.GVisor) engines.Runtime {

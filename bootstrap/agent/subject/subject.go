@@ -66,6 +66,19 @@ func (j *Job) Client() (*http.Client, error) {
 	return fetch.NewClient(pool.Download)
 }
 
+// Checksums answers a query that is a spec.Release, through the pool's proxy.
+func (j *Job) Checksums(ctx context.Context, query json.RawMessage, read fetch.ChecksumReader) (spec.Checksums, error) {
+	var release spec.Release
+	if err := json.Unmarshal(query, &release); err != nil {
+		return nil, err
+	}
+	client, err := j.Client()
+	if err != nil {
+		return nil, err
+	}
+	return read(ctx, client, release)
+}
+
 // Artifact picks this host's architecture. attribute is for the error.
 func Artifact(artifacts spec.Artifacts, attribute string) (spec.Artifact, error) {
 	artifact, ok := artifacts[runtime.GOARCH]
