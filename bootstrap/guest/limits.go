@@ -61,7 +61,8 @@ func newLimits(on kernel, pids int) (*limits, error) {
 
 func createCgroup(on kernel) (*os.Root, error) {
 	const top, group = system.StagingDir, system.StagingDir + "/workload"
-	filesystem, options := "cgroup2", ""
+	// nsdelegate keeps the limits from a workload that mounts its cgroup itself.
+	filesystem, options := "cgroup2", "nsdelegate"
 	if on == gVisor {
 		filesystem, options = "cgroup", "pids"
 	}

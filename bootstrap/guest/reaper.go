@@ -36,7 +36,9 @@ func startReaper() *reaper {
 	// The kernel shields process 1 only from signals that it has no handler
 	// for, and Go has handlers that exit. Ignoring them instead would be
 	// inherited by the workload.
-	signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGTERM, syscall.SIGPIPE)
+	signal.Notify(make(chan os.Signal, 1),
+		syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGABRT, syscall.SIGTERM, syscall.SIGPIPE,
+		syscall.SIGSEGV, syscall.SIGBUS, syscall.SIGFPE, syscall.SIGILL, syscall.SIGTRAP, syscall.SIGSYS, syscall.SIGSTKFLT)
 
 	r := &reaper{children: map[int]*child{}}
 	deaths := make(chan os.Signal, 1)

@@ -70,6 +70,11 @@ func newSandbox(setup wire.Setup, on kernel, children *reaper) (*sandbox, error)
 	if box.limits, err = newLimits(on, setup.Pids); err != nil {
 		return nil, err
 	}
+	if on == linux {
+		if err := system.SealKernel(); err != nil {
+			return nil, err
+		}
+	}
 	if box.launcher, err = newLauncher(children, box.limits); err != nil {
 		return nil, err
 	}

@@ -51,6 +51,7 @@ func TestFirecracker(t *testing.T) {
 
 	t.Run("commands", f.testCommands)
 	t.Run("jail", f.testJail)
+	t.Run("root", f.testRootWorkload)
 	t.Run("egress", f.testEgress)
 	t.Run("gvisor", f.testGVisor)
 	t.Run("leftovers", f.testLeftovers)

@@ -50,6 +50,20 @@ func (f *fleet) testJail(t *testing.T) {
 		[ "$(cat "$group/memory.max")" -le $((MEMORY_MIB << 20)) ] || fail "memory.max is $(cat "$group/memory.max")"`)
 }
 
+// testRootWorkload uses the suite's profile "brief", whose user is root.
+func (f *fleet) testRootWorkload(t *testing.T) {
+	f.Script(t, `
+		exits 0 sandfleet run brief -- sh -c '
+			echo x >/proc/sys/kernel/core_pattern
+			echo h >/proc/sysrq-trigger
+			echo 1 >/sys/kernel/profiling
+			echo "helpers: [$(cat /proc/sys/kernel/modprobe)]" $(cat /proc/sys/kernel/usermodehelper/bset)
+			ls /dev/vdb /proc/1/root/
+			kill -SEGV 1; kill -TERM 1; sleep 1'
+		has err 'core_pattern: Read-only' 'sysrq-trigger: Read-only' 'profiling: Read-only' 'vdb: No such file' 'root/: Permission denied'
+		has out '^helpers: \[\] 0 0$'`)
+}
+
 func (f *fleet) testEgress(t *testing.T) { f.checkEgress(t, "plain") }
 
 func (f *fleet) checkEgress(t *testing.T, profile string) {
@@ -65,8 +79,8 @@ func (f *fleet) checkEgress(t *testing.T, profile string) {
 		script += fmt.Sprintf(`
 			prints "hello from allowed.example.com" sandfleet exec "$id" -- wget -qO- http://allowed.example.com/wanted
 			exits 1 sandfleet exec "$id" -- wget -qO- http://refused.example.com/forbidden
-			exits 1 sandfleet exec "$id" -- wget -T 10 -qO- http://%s/forbidden
-			exits 1 sandfleet exec "$id" -- wget -T 10 -qO- http://[%s]/forbidden
+			exits 1 sandfleet exec "$id" -- wget -qO- http://%s/forbidden
+			exits 1 sandfleet exec "$id" -- wget -qO- http://[%s]/forbidden
 		`, f.outside.Address, f.outside.Address6)
 	}
 	f.Script(t, script)

@@ -54,6 +54,7 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 		"absolute name":    {[]tar.Header{{Name: victim}}, true},
 		"through a link":   {[]tar.Header{link(outside), {Name: "link/file"}}, true},
 		"hard link":        {[]tar.Header{{Typeflag: tar.TypeLink, Name: "link", Linkname: "../" + filepath.Base(outside) + "/file"}}, true},
+		"endless name":     {[]tar.Header{{Name: strings.Repeat("d/", 3000) + "file"}}, true},
 		"file over a link": {[]tar.Header{link(victim), {Name: "link", Mode: 0o777}}, false},
 	} {
 		if err := archive.Unpack(pack(t, c.entries...), t.TempDir()); (err != nil) != c.refused {
@@ -62,6 +63,13 @@ func TestNothingIsWrittenOutside(t *testing.T) {
 		if after := describe(t, outside); !slices.Equal(after, before) {
 			t.Fatalf("%s: the outside became %q", name, after)
 		}
+	}
+}
+
+func TestSparseFileIsRefused(t *testing.T) {
+	err := archive.Unpack(pack(t, tar.Header{Typeflag: tar.TypeGNUSparse, Name: "holes", Format: tar.FormatGNU}), t.TempDir())
+	if err == nil || !strings.Contains(err.Error(), "is sparse") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 )
 
 // Unpack extracts an untrusted archive into dir, which must exist. Nothing
@@ -32,10 +33,11 @@ func Unpack(r io.Reader, dir string) error {
 		if err != nil {
 			return fmt.Errorf("read the archive: %w", err)
 		}
-		if !filepath.IsLocal(header.Name) {
-			return fmt.Errorf("the archive's entry %q leaves the destination", header.Name)
+		if err := checkEntry(header); err != nil {
+			return fmt.Errorf("the archive's entry %.200q %w", header.Name, err)
 		}
-		header.Name = filepath.Clean(header.Name)
+		// Cloned, or a name that is kept would keep its whole PAX header alive.
+		header.Name = strings.Clone(filepath.Clean(header.Name))
 		if header.Typeflag == tar.TypeDir {
 			if info, err := root.Stat(header.Name); err == nil && info.IsDir() {
 				continue
@@ -55,6 +57,25 @@ func Unpack(r io.Reader, dir string) error {
 	return nil
 }
 
+const maxName = 4096
+
+func checkEntry(header *tar.Header) error {
+	sparse := header.Typeflag == tar.TypeGNUSparse
+	for key := range header.PAXRecords {
+		sparse = sparse || strings.HasPrefix(key, "GNU.sparse.")
+	}
+	switch {
+	case len(header.Name) > maxName:
+		return errors.New("has too long a name")
+	case !filepath.IsLocal(header.Name):
+		return errors.New("leaves the destination")
+	case sparse:
+		// A few bytes of archive could otherwise fill the disk.
+		return errors.New("is sparse: pack it without --sparse")
+	}
+	return nil
+}
+
 func unpackEntry(root *os.Root, header *tar.Header, content io.Reader) error {
 	var create func() error
 	switch header.Typeflag {
@@ -64,7 +85,7 @@ func unpackEntry(root *os.Root, header *tar.Header, content io.Reader) error {
 		create = func() error { return root.Symlink(header.Linkname, header.Name) }
 	case tar.TypeLink:
 		create = func() error { return root.Link(header.Linkname, header.Name) }
-	case tar.TypeReg, tar.TypeGNUSparse:
+	case tar.TypeReg:
 		create = func() error { return writeFile(root, header, content) }
 	default:
 		return nil

@@ -3,6 +3,7 @@ package wire
 import (
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -24,7 +25,7 @@ type Client struct {
 
 // NewClient takes over conn. It does not wait for the guest.
 func NewClient(conn io.ReadWriteCloser) (*Client, error) {
-	session, err := yamux.Client(conn, sessionConfig())
+	session, err := yamux.Client(&pingGuard{ReadWriteCloser: conn}, sessionConfig())
 	if err != nil {
 		return nil, err
 	}
@@ -117,13 +118,20 @@ func (c *Client) open(ctx context.Context, request Request) (exchange, error) {
 }
 
 func (c *Client) send(request Request) (exchange, error) {
+	request.Format = Version
+	payload, err := json.Marshal(request)
+	if err != nil {
+		return exchange{}, err
+	}
+	if len(payload) > MaxRequest {
+		return exchange{}, &Error{Code: NotExecutable, Message: "the command line and environment are too long"}
+	}
 	stream, err := c.session.Open()
 	if err != nil {
 		return exchange{}, gone(err)
 	}
 	x := exchange{stream: stream, frames: NewFramer(stream, MaxChunk)}
-	request.Format = Version
-	if err = x.frames.WriteJSON(FrameRequest, request); err == nil {
+	if err = x.frames.Write(FrameRequest, payload); err == nil {
 		err = x.frames.ReadJSON(FrameReply, &x.reply)
 	}
 	switch {

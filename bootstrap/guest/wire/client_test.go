@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"io"
@@ -149,5 +150,28 @@ func TestCopyInReportsAFailedRead(t *testing.T) {
 	broken := errors.New("broken")
 	if err := client.CopyIn(t.Context(), "/src", iotest.ErrReader(broken)); !errors.Is(err, broken) {
 		t.Errorf("got %v, want the reader's error", err)
+	}
+}
+
+func TestGuestThatPingsIsCutOff(t *testing.T) {
+	client, guest := connect(t, func(_ wire.Request, frames *wire.Framer) {
+		_ = frames.WriteJSON(wire.FrameReply, wire.Reply{})
+		_ = frames.Write(wire.FrameStdout, bytes.Repeat([]byte{2}, wire.MaxChunk)) // a ping's type, as data
+		_ = frames.WriteJSON(wire.FrameExit, wire.Exit{})
+	})
+	if _, err := client.Run(t.Context(), wire.Command{}, wire.Stdio{}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := guest.Ping(); err == nil {
+		t.Fatal("the ping was answered")
+	}
+	<-client.Done()
+}
+
+func TestOversizedCommandIsRefused(t *testing.T) {
+	client, _ := connect(t, nil)
+	_, err := client.Start(t.Context(), wire.Command{Args: wire.Strings{strings.Repeat("x", wire.MaxRequest)}}, wire.Stdio{})
+	if refusal, ok := errors.AsType[*wire.Error](err); !ok || refusal.Code != wire.NotExecutable {
+		t.Errorf("got %v", err)
 	}
 }
