@@ -95,7 +95,9 @@ func (w world) audit(t *testing.T, _ box) {
 func (w world) attach(t *testing.T, _ box) {
 	b := newNamespace(t, w.host, "test")
 	b.reaches(t, "tcp", at(w.open.Address, 7))
+	w.host.Run(t, "ip netns add vpn && ip -n vpn tuntap add tun0 mode tun && ip -n vpn address add 10.9.0.2/24 dev tun0")
 	for command, want := range map[string]string{
+		"attach test --netns /run/netns/vpn":        "tun0, which would bypass",
 		"attach test --netns /proc/1/ns/net":        "would bypass the policy",
 		"attach test --netns /etc/passwd":           "is not a network namespace",
 		"attach ../test --netns /run/netns/" + b.id: "none named",

@@ -21,12 +21,13 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 	kept, dropped, forbidden := lab.NewServer(t, lab.UniqueName("kept")), lab.NewServer(t, lab.UniqueName("dropped")), lab.NewServer(t)
 	for _, s := range []*lab.Server{kept, dropped, forbidden} {
 		s.HTTPS(t, 443, nil)
+		s.HTTP(t, 80, nil)
 		s.TCP(t, 7, nil)
 		s.TCP(t, 70, nil)
 	}
 	assertSilence(t, to(forbidden)...)
 	rules := func(s *lab.Server) string {
-		return fmt.Sprintf(`{ domains = [%q] }, { domains = [%[1]q], ports = [70], address_only = true }, { cidrs = [%q, %q], ports = [7] },`, s.Name, s.Address, s.Address6)
+		return fmt.Sprintf(`{ domains = [%q], ports = [80, 443] }, { domains = [%[1]q], ports = [70], address_only = true }, { cidrs = [%q, %q], ports = [7] },`, s.Name, s.Address, s.Address6)
 	}
 	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + sandboxes(t)
 	const spare = `{ cidrs = ["203.0.113.128/25"], ports = [22] },`
@@ -90,7 +91,10 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 			}
 			return held
 		}
-		staying, going := hold(kept), hold(dropped)
+		web := start(t, b.command(probe, "hold", at(dropped.Name, 80)))
+		fmt.Fprintf(web.input, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", dropped.Name)
+		web.await(t, "hello from")
+		staying, going := hold(kept), append(hold(dropped), web)
 		tf.Write(t, fleet, narrow)
 		if result := tf.Apply(t); result.Says("widens access") {
 			t.Errorf("tightening was called widening:\n%s", result.Text())
@@ -108,7 +112,7 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 			t.Errorf("the old rules or grants are still loaded:\n%s", rules)
 		}
 		tf.Write(t, fleet, wide)
-		tf.Plan(t).AssertSays(t, `Egress policy "test" widens access`, dropped.Name+": tcp 70,443", dropped.Address+"/32: tcp 7")
+		tf.Plan(t).AssertSays(t, `Egress policy "test" widens access`, dropped.Name+": tcp 70,80,443", dropped.Address+"/32: tcp 7")
 	})
 
 	t.Run("boot", func(t *testing.T) {

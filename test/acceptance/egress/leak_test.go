@@ -179,6 +179,11 @@ func (w world) names(t *testing.T, b box) {
 		b.reaches(t, "tls", at(address, 443), site)
 		b.reaches(t, "http", at(address, 80), site, strings.ToUpper(site)+":80")
 	}
+	// However the host is spelt, one connection makes one upstream.
+	syns := witness(t, "ip daddr "+w.site.Address+" tcp flags syn")
+	if b.reaches(t, "http", at(w.site.Address, 80), site+":1", site+":2", site+":3"); syns() != 1 {
+		t.Errorf("three requests made %d connections", syns())
+	}
 	// The first request is answered, and the second is not passed on.
 	assertContains(t, b.isRefused(t, "http", at(site, 80), site, w.other), "hello from "+site, "403")
 
@@ -191,6 +196,9 @@ func (w world) names(t *testing.T, b box) {
 	b.isRefused(t, "tls", at(site, 443), "")
 	b.isRefused(t, "http", at(site, 80), "")
 	b.isRefused(t, "http", at(site, 80), w.site.Address)
+	smuggler := start(t, b.command(probe, "hold", at(site, 80)))
+	fmt.Fprintf(smuggler.input, "GET h:http://%s/ HTTP/1.1\r\nHost: %s\r\n\r\n", w.other, site)
+	smuggler.await(t, "403")
 	b.isRefused(t, "tcp", at(site, 443))
 	b.isRefused(t, "tcp", at(site, 9))
 	b.isRefused(t, "udp", at(site, 443))

@@ -88,7 +88,9 @@ func (f *Filter) Reset(plan gateway.Plan, host []netip.Prefix) error {
 
 var (
 	fromOutside = nft.InGroup.Is(nft.Native(0))
-	toResolver  = nft.DestinationPort.Is(nft.Port(ResolverPort))
+	// local leaves out broadcast and multicast, which also reach our sockets.
+	local      = nft.Rule{&expr.Fib{Register: 1, ResultADDRTYPE: true, FlagDADDR: true}}.Is(nft.Native(unix.RTN_LOCAL))
+	toResolver = nft.DestinationPort.Is(nft.Port(ResolverPort))
 )
 
 // addVerdicts adds the chains that log a packet and end its journey.
@@ -114,7 +116,6 @@ func (f *Filter) addVerdicts() {
 func (f *Filter) addScreen() {
 	const firstRouterMessage, lastRouterMessage = 130, 143
 	reversePath := nft.Rule{&expr.Fib{Register: 1, ResultOIF: true, FlagSADDR: true, FlagIIF: true}}
-	local := nft.Rule{&expr.Fib{Register: 1, ResultADDRTYPE: true, FlagDADDR: true}}.Is(nft.Native(unix.RTN_LOCAL))
 	mark := nft.Rule{
 		&expr.Immediate{Register: 1, Data: nft.Native(gateway.ScreenedMark)},
 		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
@@ -122,6 +123,9 @@ func (f *Filter) addScreen() {
 	untracked := nft.Rule{&expr.Notrack{}}
 	f.conn.Append(f.hook("screen", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
 		nft.All(fromOutside, nft.Accept),
+		// A reset that expired here would close our count of a connection, but not the host's.
+		nft.All(nft.IPv4.LastHop(), nft.TCP, nft.Drop),
+		nft.All(nft.IPv6.LastHop(), nft.TCP, nft.Drop),
 		// Bulk traffic is spared the rules below.
 		nft.All(nft.TCP, reversePath.IsNot(nft.Native(0)), mark, nft.Accept),
 		// The neighbour table has one size for all namespaces.
@@ -177,7 +181,7 @@ func (f *Filter) addInput() {
 	f.conn.Append(f.hook("input", nftables.ChainHookInput, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
 		nft.All(nft.Discovery, nft.Accept),
 		nft.All(fromOutside, nft.Drop),
-		nft.All(nft.UDP, toResolver, nft.Accept),
+		nft.All(nft.UDP, toResolver, local, nft.Accept),
 		nft.All(nft.Established, nft.Accept),
 		nft.All(nft.Invalid, nft.Drop),
 		nft.All(nft.TCP, nft.Redirected, nft.Goto("serve")),

@@ -29,14 +29,21 @@ func checkIsolated() error {
 	for _, link := range links {
 		attrs := link.Attrs()
 		switch kind := link.Type(); {
-		case attrs.Flags&net.FlagLoopback != 0, slices.Contains([]string{"tuntap", "bridge", "dummy"}, kind):
-		case attrs.Flags&net.FlagUp == 0 && attrs.EncapType != "ether", attrs.Name == "gretap0", attrs.Name == "erspan0":
+		case attrs.Flags&net.FlagLoopback != 0, kind == "bridge", kind == "dummy":
+		case kind == "tuntap" && !hasAddress(link):
+			// A guest's tap has no address. That of a VPN or a user-mode network has.
+		case attrs.Flags&net.FlagUp == 0 && attrs.EncapType != "ether" && kind != "tuntap", attrs.Name == "gretap0", attrs.Name == "erspan0":
 			// Tunnel modules put an idle device into every namespace.
 		default:
 			return fmt.Errorf("the namespace already has the interface %s, which would bypass the policy: use one with no network", attrs.Name)
 		}
 	}
 	return nil
+}
+
+func hasAddress(link netlink.Link) bool {
+	addrs, err := netlink.AddrList(link, netlink.FAMILY_ALL)
+	return err != nil || slices.ContainsFunc(addrs, func(a netlink.Addr) bool { return a.IP.IsGlobalUnicast() })
 }
 
 // configureInner makes the named link the current namespace's way out.

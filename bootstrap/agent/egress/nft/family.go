@@ -21,13 +21,14 @@ type Family struct {
 	Type   nftables.SetDatatype
 
 	number byte
+	hops   uint32 // offset of the TTL
 	source uint32 // offset in the header; the destination follows
 }
 
 // The families.
 var (
-	IPv4     = Family{"4", nftables.TypeIPAddr, unix.NFPROTO_IPV4, 12}
-	IPv6     = Family{"6", nftables.TypeIP6Addr, unix.NFPROTO_IPV6, 8}
+	IPv4     = Family{"4", nftables.TypeIPAddr, unix.NFPROTO_IPV4, 8, 12}
+	IPv6     = Family{"6", nftables.TypeIP6Addr, unix.NFPROTO_IPV6, 7, 8}
 	Families = []Family{IPv4, IPv6}
 )
 
@@ -41,6 +42,11 @@ func FamilyOf(addr netip.Addr) Family {
 
 // Match matches the family's packets.
 func (f Family) Match() Rule { return meta(expr.MetaKeyNFPROTO).Is([]byte{f.number}) }
+
+// LastHop matches the family's packets that cannot be forwarded again.
+func (f Family) LastHop() Rule {
+	return All(f.Match(), network(1, f.hops, 1).Within([]byte{0}, []byte{1}))
+}
 
 // Source matches the family, and loads the source address.
 func (f Family) Source() Rule { return All(f.Match(), network(1, f.source, f.Type.Bytes)) }

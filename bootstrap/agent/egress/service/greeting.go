@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/http"
 )
 
 const (
@@ -66,7 +67,8 @@ func startsWithMethod(reader *bufio.Reader) bool {
 			return false
 		case b == ' ' && n > 0:
 			b, _ = reader.ReadByte()
-			return b == '/' || b == '*' || b == 'h'
+			// "PRI *" starts HTTP/2, in which we cannot see hosts.
+			return b == '/' || b == 'h' || b == '*' && n == len(http.MethodOptions)
 		case (b < 'A' || b > 'Z') && b != '-':
 			return false
 		}

@@ -22,15 +22,21 @@ import (
 // sending. Some close their side straight after the request and still read.
 const abandonAfter = time.Minute
 
+const maxHeaderBytes = 128 << 10
+
 // quiet keeps a sandbox's bad requests out of the host's journal.
 var quiet = log.New(io.Discard, "", 0)
 
 // serveHTTP checks the host of every request. net/http parses each one and
 // writes it out again, so the server cannot read the bytes differently.
-// A request without a host is judged as the flow unnamed.
-func (c *session) serveHTTP(sent []byte, unnamed policy.Flow) {
+// A request without a host is judged as an unnamed flow to lookedUp.
+func (c *session) serveHTTP(sent []byte, lookedUp string) {
 	transport := &http.Transport{
 		DialContext: func(context.Context, string, string) (net.Conn, error) {
+			// A server that closes after each response must not multiply the sandbox's rate.
+			if err := c.box.redials.Wait(c.ctx); err != nil {
+				return nil, err
+			}
 			flow := c.flow.Load()
 			server, err := c.dial(c.flowAs(flow.Name, flow.Unnamed))
 			if err != nil {
@@ -38,18 +44,17 @@ func (c *session) serveHTTP(sent []byte, unnamed policy.Flow) {
 			}
 			return server, nil
 		},
-		DisableCompression:    true,
-		ExpectContinueTimeout: time.Second,
-		IdleConnTimeout:       time.Minute,
+		MaxConnsPerHost:        1,
+		MaxResponseHeaderBytes: maxHeaderBytes,
+		DisableCompression:     true,
+		ExpectContinueTimeout:  time.Second,
+		IdleConnTimeout:        time.Minute,
 	}
 	defer transport.CloseIdleConnections()
-	forward := &httputil.ReverseProxy{Rewrite: rewrite, Transport: transport, FlushInterval: -1, ErrorLog: quiet}
+	forward := &httputil.ReverseProxy{Rewrite: c.rewrite, Transport: transport, FlushInterval: -1, ErrorLog: quiet}
 	handler := func(w http.ResponseWriter, r *http.Request) {
-		flow, host := unnamed, r.Host
-		if name, _, err := net.SplitHostPort(host); err == nil {
-			host = name
-		}
-		if name, ok := policy.CleanName(host); ok && r.Method != http.MethodConnect {
+		flow := c.flowAs(lookedUp, true)
+		if name, ok := requestName(r); ok {
 			flow = c.flowAs(name, false)
 		}
 		if verdict := c.admit(flow); !verdict.Allowed {
@@ -66,15 +71,27 @@ func (c *session) serveHTTP(sent []byte, unnamed policy.Flow) {
 	}
 	server := http.Server{
 		Handler: http.HandlerFunc(handler), ErrorLog: quiet,
-		ReadHeaderTimeout: greetingTimeout, MaxHeaderBytes: 64 << 10, DisableGeneralOptionsHandler: true,
+		ReadHeaderTimeout: greetingTimeout, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
 	}
 	conn := &replayed{Conn: c.client, reader: io.MultiReader(bytes.NewReader(sent), c.client), closed: make(chan struct{})}
 	_ = server.Serve(&soleListener{conn: conn})
 }
 
-// rewrite keeps the request as the client made it.
-func rewrite(r *httputil.ProxyRequest) {
-	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", r.In.Host, r.In.URL.RawQuery
+// requestName returns the name that the server will go by, if that is certain.
+// An opaque target such as "x:http://other/" is written out without its scheme,
+// and servers prefer a target's host to the header.
+func requestName(r *http.Request) (string, bool) {
+	host, port, _ := strings.Cut(r.Host, ":")
+	if r.Method == http.MethodConnect || r.URL.Opaque != "" || strings.Trim(port, "0123456789") != "" {
+		return "", false
+	}
+	return policy.CleanName(host)
+}
+
+// rewrite keeps the request as the client made it. The URL's host is only the
+// transport's key, so all of a session's requests share one connection.
+func (c *session) rewrite(r *httputil.ProxyRequest) {
+	r.Out.URL.Scheme, r.Out.URL.Host, r.Out.URL.RawQuery = "http", c.target.String(), r.In.URL.RawQuery
 	// After any other upgrade, such as to HTTP/2, requests could name hosts unseen.
 	if !strings.EqualFold(r.Out.Header.Get("Upgrade"), "websocket") {
 		r.Out.Header.Del("Upgrade")

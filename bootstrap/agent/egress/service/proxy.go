@@ -39,6 +39,8 @@ type session struct {
 	cut context.CancelFunc
 	// flow is what the session was last allowed as.
 	flow atomic.Pointer[policy.Flow]
+	// fallback replaces the target's address once that has failed.
+	fallback atomic.Pointer[netip.Addr]
 }
 
 func (s *Service) serveProxy() error {
@@ -81,7 +83,11 @@ func accept(listener net.Listener, serve func(net.Conn)) error {
 }
 
 func (c *session) flowAs(name string, unnamed bool) policy.Flow {
-	return policy.Flow{Name: name, Unnamed: unnamed, Addr: c.target.Addr(), Port: c.target.Port()}
+	flow := policy.Flow{Name: name, Unnamed: unnamed, Addr: c.target.Addr(), Port: c.target.Port()}
+	if addr := c.fallback.Load(); addr != nil {
+		flow.Addr = *addr
+	}
+	return flow
 }
 
 func (c *session) serve() {
@@ -105,7 +111,7 @@ func (c *session) serve() {
 	_ = c.client.SetReadDeadline(time.Time{})
 	switch name, named := policy.CleanName(g.serverName); {
 	case g.http:
-		c.serveHTTP(g.bytes, unnamed)
+		c.serveHTTP(g.bytes, unnamed.Name)
 	case named:
 		c.pass(c.flowAs(name, false), g.bytes)
 	case len(g.bytes) > 0 || errors.Is(err, os.ErrDeadlineExceeded):
@@ -118,7 +124,8 @@ func (c *session) serve() {
 func (c *session) admit(flow policy.Flow) policy.Verdict {
 	previous := c.flow.Swap(&flow)
 	verdict := c.decide(c.box, flow)
-	if verdict.Allowed && !flow.Unnamed && !c.policyOf(c.box).Audits() && !c.resolvesTo(flow.Name, flow.Addr) {
+	needsName := verdict.Allowed && !c.decide(c.box, policy.Flow{Addr: flow.Addr, Port: flow.Port}).Allowed
+	if needsName && !c.resolvesTo(flow.Name, flow.Addr) {
 		verdict = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
 	}
 	if !verdict.Allowed || previous == nil || *previous != flow {
@@ -173,7 +180,7 @@ func (c *session) pass(flow policy.Flow, sent []byte) {
 // the name's others, as the client would have, had we not accepted first.
 func (c *session) dial(flow policy.Flow) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: dialTimeout}
-	server, err := dialer.DialTCP(c.ctx, "tcp", netip.AddrPort{}, c.target)
+	server, err := dialer.DialTCP(c.ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(flow.Addr, flow.Port))
 	if err == nil {
 		return server, nil
 	}
@@ -186,6 +193,7 @@ func (c *session) dial(flow policy.Flow) (*net.TCPConn, error) {
 		}
 		dials++
 		if server, err = dialer.DialTCP(c.ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, flow.Port)); err == nil {
+			c.fallback.Store(&addr)
 			return server, nil
 		}
 	}

@@ -21,7 +21,7 @@ import (
 // sandbox is what the service keeps for one port.
 type sandbox struct {
 	gateway.Port
-	lookups          *rate.Limiter
+	lookups, redials *rate.Limiter
 	allowed, refused logBudget
 	grants           grants
 
@@ -43,6 +43,7 @@ func (s *Service) remember(port gateway.Port) *sandbox {
 	box, ok := s.sandboxes[port.Index]
 	if !ok {
 		box = &sandbox{Port: port, lookups: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), sessions: map[*session]struct{}{}}
+		box.redials = rate.NewLimiter(filter.ConnectionRate, filter.ConnectionBurst)
 		box.allowed.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
 		box.refused.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
 		s.sandboxes[port.Index] = box

@@ -3,14 +3,17 @@
 package service
 
 import (
+	"bufio"
 	"bytes"
 	"crypto/tls"
 	"fmt"
 	"io"
 	"net"
+	"net/http"
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"testing/iotest"
 
@@ -42,10 +45,30 @@ func TestGreetingArrivesByteByByte(t *testing.T) {
 	for sent, want := range map[string]greeting{
 		string(hello): {serverName: "example.com"}, string(fragmented): {serverName: "example.com"}, string(clientHello("")): {},
 		"GET / HTTP/1.1\r\n": {http: true}, "SSH-2.0-OpenSSH_9.2 Debian\r\n": {}, "EHLO example.com\r\n": {},
+		"OPTIONS * HTTP/1.1\r\n": {http: true}, "PRI * HTTP/2.0\r\n": {},
 	} {
 		got, err := readGreeting(&wire{in: iotest.OneByteReader(bytes.NewReader([]byte(sent)))})
 		if err != nil || got.serverName != want.serverName || got.http != want.http {
 			t.Errorf("%.30q: got %q, http %t, %v", sent, got.serverName, got.http, err)
+		}
+	}
+}
+
+func TestRequestName(t *testing.T) {
+	for _, c := range []struct{ line, host, want string }{
+		{"GET /", "A.example.com:8080", "a.example.com"},
+		{"GET http://b.example.com/", "a.example.com", "b.example.com"},
+		{"GET h:http://b.example.com/", "a.example.com", ""},
+		{"CONNECT a.example.com:80", "a.example.com", ""},
+		{"GET /", "[a.example.com]:80", ""},
+		{"GET /", "a.example.com:1x1", ""},
+	} {
+		r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(c.line + " HTTP/1.1\r\nHost: " + c.host + "\r\n\r\n")))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, _ := requestName(r); got != c.want {
+			t.Errorf("%s with host %s: got %q", c.line, c.host, got)
 		}
 	}
 }

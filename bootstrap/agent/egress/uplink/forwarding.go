@@ -36,6 +36,8 @@ type forwarding struct {
 	sysctls
 	subnets []netlink.Rule
 	guards  map[string]netlink.Rule // by interface
+	// guardable says that packets for the host itself are delivered before a guard sees them.
+	guardable bool
 }
 
 func readForwarding(family int) (forwarding, error) {
@@ -44,6 +46,7 @@ func readForwarding(family int) (forwarding, error) {
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		return f, fmt.Errorf("list routing rules: %w", err)
 	}
+	f.guardable = slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == unix.RT_TABLE_LOCAL && r.Priority < subnetPriority })
 	for _, rule := range rules {
 		switch {
 		case rule.Protocol != ruleProtocol || rule.Family != family:
@@ -91,6 +94,7 @@ func surveyForwarding(plan gateway.Plan) ([]repair, error) {
 		if err != nil {
 			return nil, err
 		}
+		f.guardable = f.guardable && !slices.ContainsFunc(all, func(link netlink.Link) bool { return link.Type() == "vrf" })
 		repairs = append(repairs, f.surveySubnet(subnet)...)
 		repairs = append(repairs, f.surveyLinks(links)...)
 	}
@@ -112,12 +116,17 @@ func (f forwarding) surveyLinks(links []string) []repair {
 	var repairs []repair
 	router := f.isRouter()
 	for link, guard := range f.guards {
-		if router || !slices.Contains(links, link) {
+		if router || !f.guardable || !slices.Contains(links, link) {
 			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error { return deleteRules(guard) }})
 		}
 	}
 	if router {
 		return repairs
+	}
+	if !f.guardable {
+		return append(repairs, repair{"forwarding cannot be limited to the sandboxes", func() error {
+			return errors.New("the host uses VRFs or has moved its rule for local addresses: set net.ipv4.ip_forward and net.ipv6.conf.all.forwarding yourself")
+		}})
 	}
 	for _, link := range links {
 		_, guarded := f.guards[link]

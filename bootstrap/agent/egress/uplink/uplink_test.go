@@ -87,6 +87,20 @@ func TestForwardingIsLeftToWhoeverTurnsItOnLater(t *testing.T) {
 	}
 }
 
+func TestNoGuardComesBeforeLocalDelivery(t *testing.T) {
+	host, _ := newHost(t)
+	host.Run(t, "ip rule add priority 2000 lookup local; ip rule delete priority 0")
+	host.Do(t, func() error {
+		if err := Ensure(plan, nil); err == nil || !strings.Contains(err.Error(), "ip_forward") {
+			t.Errorf("got %v", err)
+		}
+		return nil
+	})
+	if rules := host.Run(t, "ip rule"); strings.Contains(rules, "blackhole") {
+		t.Errorf("the host is locked out:\n%s", rules)
+	}
+}
+
 func TestRouterAdvertisementsKeepWorking(t *testing.T) {
 	host, router := newHost(t)
 	hasDefault := func() bool { return host.Run(t, "ip -6 route show default") != "" }
