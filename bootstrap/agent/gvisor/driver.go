@@ -12,6 +12,8 @@ import (
 	"os/exec"
 	"path/filepath"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -44,10 +46,24 @@ func (Driver) Boot(_ context.Context, config machine.Config) (machine.Machine, e
 }
 
 // Clean implements machine.Driver. runsc keeps its files in the machine's
-// directory, and its mounts in namespaces that end with its processes.
-func (Driver) Clean(machine.Config) error { return nil }
+// directory, and all but one of its mounts in namespaces that end with it.
+func (Driver) Clean(config machine.Config) error {
+	pin := filepath.Join(config.Dir, stateDir, goferNetns)
+	err := unix.Unmount(pin, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
+	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
+		return fmt.Errorf("unmount %s: %w", pin, err)
+	}
+	return nil
+}
 
-const sessionFile = "trace.json"
+const (
+	sessionFile = "trace.json"
+	stateDir    = "state"
+	// goferNetns is where releases since August 2026 mount the file server's
+	// network namespace and leave it, for later sandboxes to share. The flag
+	// that turns this off is an error to older releases.
+	goferNetns = "null-netns"
+)
 
 func writeBundle(config machine.Config, endpoint string) error {
 	description, err := json.Marshal(describe(config))
@@ -73,7 +89,7 @@ func arguments(config machine.Config, platform string) []string {
 		network = "sandbox"
 	}
 	return []string{
-		"--root=" + filepath.Join(config.Dir, "state"),
+		"--root=" + filepath.Join(config.Dir, stateDir),
 		"--platform=" + platform,
 		"--network=" + network,
 		"--net-raw=false",
