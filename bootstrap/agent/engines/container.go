@@ -20,7 +20,10 @@ import (
 
 const containersDir = layout.Run + "/containers"
 
-var containerID = regexp.MustCompile(`^\w[\w.-]*$`)
+var (
+	containerID = regexp.MustCompile(`^\w[\w.-]*$`)
+	randomID    = regexp.MustCompile(`^[0-9a-f]{64}$`)
+)
 
 // A container is what we remember from an engine's create until its delete. It
 // keeps the settings that it was created with, and so its release of runsc.
@@ -40,8 +43,14 @@ type container struct {
 func (c container) key() string { return string(c.Engine) + "-" + c.ID }
 
 // attachment is the container's name in the egress log: its engine, and its ID
-// as `docker ps` shortens it.
-func (c container) attachment() string { return fmt.Sprintf("%s-%.12s", c.Engine, c.ID) }
+// as `docker ps` shortens it. An ID that someone chose stays whole, since
+// those often differ only at the end.
+func (c container) attachment() string {
+	if randomID.MatchString(c.ID) {
+		return fmt.Sprintf("%s-%.12s", c.Engine, c.ID)
+	}
+	return c.key()
+}
 
 func (c container) path(name string) string { return filepath.Join(containersDir, c.key(), name) }
 
