@@ -100,10 +100,13 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 
 func unregister(ctx context.Context, e engine, l launcher) error {
 	data, edited, err := e.file().without(l.program())
+	if errors.Is(err, config.ErrDefault) {
+		return err // without its launcher, the engine could start nothing by default
+	}
 	if err == nil && edited {
 		err = e.unload(ctx, l.program(), data)
 	}
-	// Whatever became of the file, no container may start through the entry.
+	// Whatever else became of the file, no container may start through the entry.
 	return errors.Join(err, l.remove())
 }
 
