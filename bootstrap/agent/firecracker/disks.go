@@ -16,6 +16,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/system"
@@ -121,13 +122,20 @@ func (d *disk) addTree(ctx context.Context, name, source string) error {
 	}
 	defer root.Close()
 	return fs.WalkDir(root.FS(), top, func(file string, _ fs.DirEntry, err error) error {
-		if err := errors.Join(err, context.Cause(ctx)); err != nil {
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case file == top && err != nil:
 			return err
-		}
-		if file == top {
+		case file == top:
 			return d.addFile(root, file, name)
+		case err == nil:
+			err = d.addFile(root, file, path.Join(name, file))
 		}
-		return d.addFile(root, file, path.Join(name, file))
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil // deleted since its directory was listed
+		}
+		return err
 	})
 }
 
@@ -149,11 +157,15 @@ func (d *disk) addFile(root *os.Root, file, name string) error {
 			return err
 		}
 	case 0:
-		opened, err := root.Open(file)
+		// It may have been replaced since, by a pipe that would block for ever.
+		opened, err := root.OpenFile(file, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 		if err != nil {
 			return err
 		}
 		defer opened.Close()
+		if info, err = opened.Stat(); err != nil || !info.Mode().IsRegular() {
+			return err
+		}
 		content = opened
 	default:
 		return nil

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
@@ -21,6 +22,9 @@ import (
 
 const bootRemedy = "Check that the kernel is uncompressed and that it, or its initrd, has the drivers that the Firecracker guide lists. " +
 	"A guest that prints nothing means that KVM does not work on this host, as in many virtual machines, or is slow enough to need a longer boot_timeout."
+
+// killPatience bounds the wait for a vCPU that a broken KVM does not let go of.
+const killPatience = 10 * time.Second
 
 // Driver boots microVMs.
 type Driver struct{}
@@ -49,8 +53,12 @@ func (Driver) Boot(ctx context.Context, config machine.Config) (machine.Machine,
 	defer vm.jail.Close()
 	if err := vm.boot(ctx, plan); err != nil {
 		vm.Kill()
-		<-vm.exited
-		return nil, spec.Fail("boot a microVM", vm.explain(err), bootRemedy)
+		select {
+		case <-vm.exited:
+			err = vm.explain(err)
+		case <-time.After(killPatience):
+		}
+		return nil, spec.Fail("boot a microVM", err, bootRemedy)
 	}
 	return vm, nil
 }

@@ -121,7 +121,9 @@ func buildJail(p plan, uid int) (jail, error) {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return jail{}, fmt.Errorf("stop mounts from propagating: %w", err)
 	}
-	options := fmt.Sprintf("mode=0700,nr_inodes=256,size=%d", program.Size()+1<<20)
+	// Besides the program, the jailer writes small files of a page each.
+	const files = 256
+	options := fmt.Sprintf("mode=0700,nr_inodes=%d,size=%d", files, program.Size()+files*int64(os.Getpagesize()))
 	if err := unix.Mount("jail", root, "tmpfs", unix.MS_NOSUID, options); err != nil {
 		return jail{}, fmt.Errorf("mount a tmpfs: %w", err)
 	}
