@@ -31,3 +31,6 @@ type Event struct {
 	Detail  string    `json:"detail,omitempty"`
 	Count   uint64    `json:"count,omitempty"`
 }
+
+// Truncated ends a path or an argument that a driver has cut short.
+const Truncated = "..."

@@ -32,12 +32,13 @@ func (d *Daemon) launch(ctx context.Context, t *tracked, caller *control.Conn) (
 		err = handOver(t.ID, *caller, t.Claim)
 	}
 	d.follow(ctx, t)
+	entry := t.Entry
 	return func() error {
 		defer socket.Close()
 		if err != nil {
 			return err
 		}
-		return d.units.start(ctx, t.ID, socket)
+		return d.units.start(ctx, entry, socket)
 	}, nil
 }
 

@@ -50,7 +50,7 @@ func probe(ctx context.Context, u *units, entry ledger.Entry) error {
 	socket, err := entry.Create()
 	if err == nil {
 		if err = handOver(entry.ID, theirs, entry.Claim); err == nil {
-			err = u.start(ctx, entry.ID, socket)
+			err = u.start(ctx, entry, socket)
 		}
 		_ = socket.Close()
 	}

@@ -91,16 +91,16 @@ func (r roster) evictions(total spec.Shape) roster {
 }
 
 // find looks up a sandbox by ID or name among those that the user may touch.
-// Names are per user, so root's own comes before anyone else's.
+// Names are per user, so root's own comes first, even if it has ended.
 func (r roster) find(target string, uid uint32) (*tracked, error) {
 	named := r.where(func(t *tracked) bool {
 		return t.Claim != nil && mayTouch(uid, t.Claim.Owner) && (string(t.ID) == target || t.Claim.Name == target && target != "")
 	})
-	if live := named.where((*tracked).staying); len(live) > 0 {
-		named = live
-	}
 	if own := named.where(func(t *tracked) bool { return t.Claim.Owner == uid }); len(own) > 0 {
 		named = own
+	}
+	if live := named.where((*tracked).staying); len(live) > 0 {
+		named = live
 	}
 	switch {
 	case len(named) == 0:

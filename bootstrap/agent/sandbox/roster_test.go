@@ -55,6 +55,7 @@ func TestFind(t *testing.T) {
 		sandbox("older", "done", 1, true), sandbox("newer", "done", 1, true),
 		sandbox("ann", "task", 1, false), sandbox("ended", "task", 1, true), sandbox("bob", "task", 2, false),
 		sandbox("other", "mine", 1, false), sandbox("root", "mine", 0, false),
+		sandbox("expired", "job", 0, true), sandbox("member", "job", 1, false),
 		sandbox("unnamed", "", 1, false), {Entry: ledger.Entry{ID: "warm"}},
 	}
 	for _, c := range []struct {
@@ -66,6 +67,7 @@ func TestFind(t *testing.T) {
 		{"task", 2, "bob"},
 		{"done", 1, "newer"},
 		{"mine", 0, "root"},
+		{"job", 0, "expired"},
 		{"bob", 0, "bob"},
 		{"task", 0, "several users"},
 		{"bob", 1, "you have no sandbox"},

@@ -25,6 +25,10 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
+// supervisorSlackMiB is how far a busy supervisor may take its unit past the
+// sandbox's memory limit. One that a caller or a guest floods is killed there.
+const supervisorSlackMiB = 64
+
 // units starts and stops the supervisors' systemd units.
 type units struct {
 	mu   sync.Mutex
@@ -64,7 +68,8 @@ func (u *units) close() {
 
 // start has systemd run a supervisor with socket as its standard input. It does
 // not wait: if the supervisor never runs, the socket closes.
-func (u *units) start(ctx context.Context, id ledger.ID, socket *os.File) error {
+func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) error {
+	id := entry.ID
 	conn, err := u.connect(ctx)
 	if err != nil {
 		return err
@@ -81,6 +86,7 @@ func (u *units) start(ctx context.Context, id ledger.ID, socket *os.File) error 
 		property("Environment", []string{"GOMAXPROCS=2"}),
 		property("Delegate", true),
 		property("DelegateControllers", cgroup.Controllers),
+		property("MemoryMax", uint64(entry.Recipe.Profile.Limits.MemoryMiB+supervisorSlackMiB)<<20),
 		property("TasksMax", uint64(math.MaxUint64)),
 		// Secrets pass through the supervisor's memory, and stay in the machine's.
 		property("MemorySwapMax", uint64(0)),

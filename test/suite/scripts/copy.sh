@@ -25,6 +25,13 @@ prints built into/other
 tar -C repo -c lib | sandfleet cp - copy:/unpacked
 sandfleet cp copy:/unpacked/lib - | tar -xO lib/data | cmp - repo/lib/data
 
+sandfleet exec copy -- truncate -s 2M holes
+exits 125 sandfleet cp --max-mib 1 copy:holes .
+has err 'larger than 1 MiB'
+exits 124 sandfleet cp --timeout ${SLOW}s - copy:/tmp < <(sleep $((10 * SLOW)) 2>&-)
+exits 125 sandfleet cp - copy:/tmp <repo
+has err 'read the input'
+
 exits 125 sandfleet cp copy:/missing .
 has err 'has no /missing'
 exits 125 sandfleet cp repo/build copy:/etc/build
@@ -36,5 +43,6 @@ mkdir outside landing
 sandfleet exec copy -- sh -c "mkdir -p /tmp/a /tmp/b/door && ln -s $PWD/outside /tmp/a/door && echo in >/tmp/b/door/file"
 sandfleet cp copy:/tmp/a/. landing
 sandfleet cp copy:/tmp/b/door landing 2>/dev/null || true
+sandfleet cp copy:/tmp/b/door/. landing/door/ 2>/dev/null || true
 sandfleet cp copy:/tmp/b/. landing 2>/dev/null || true
 prints '' ls -A outside

@@ -47,7 +47,7 @@ const (
 	// maxText bounds a path, and all arguments of a program together.
 	maxText   = 4096
 	maxArgs   = 256
-	truncated = "..."
+	truncated = machine.Truncated
 )
 
 // A packet is what one message from the sandbox's kernel says.

@@ -139,9 +139,11 @@ func (c *Call) Finish(stdin io.Reader, stdout, stderr io.Writer) (Reply, error) 
 	if len(c.files) != maxFiles {
 		return Reply{}, errors.New("the sandbox's pipes did not arrive: is this process out of file descriptors?")
 	}
+	inErr := make(chan error, 1)
 	go func() {
 		if stdin != nil {
-			_, _ = io.Copy(c.files[0], stdin) // the task need not read it all
+			// The task need not read it all, so only a failure to read counts.
+			_, _ = io.Copy(c.files[0], watchedReader{stdin, inErr})
 		}
 		_ = c.files[0].Close()
 	}()
@@ -155,7 +157,26 @@ func (c *Call) Finish(stdin io.Reader, stdout, stderr io.Writer) (Reply, error) 
 		return Reply{}, spec.Fail("wait for the command", errors.New("the sandbox's supervisor died, and the sandbox with it"),
 			"Read `journalctl -u 'sandfleet*'`.")
 	}
-	return c.reply, errors.Join(outErr, errErr)
+	select {
+	case err = <-inErr:
+	default:
+	}
+	return c.reply, errors.Join(err, outErr, errErr)
+}
+
+// watchedReader reports input that was cut short, which the task takes for its end.
+type watchedReader struct {
+	io.Reader
+	failed chan<- error
+}
+
+func (r watchedReader) Read(p []byte) (int, error) {
+	n, err := r.Reader.Read(p)
+	// A background job's terminal gives EIO, and nohup's input EBADF.
+	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.EBADF) {
+		r.failed <- fmt.Errorf("read the input: %w", err)
+	}
+	return n, err
 }
 
 // relay closes the pipe when w fails, so that the command gets SIGPIPE. A

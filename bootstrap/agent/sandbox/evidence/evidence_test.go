@@ -57,8 +57,8 @@ func TestEveryEventIsKeptOrCounted(t *testing.T) {
 
 func TestSecretsAreBlanked(t *testing.T) {
 	long := strings.Repeat("0123456789", 10)
-	report := record(t, "first-line\r\n"+long+"\n1\n", machine.Event{Kind: machine.EventExec, Args: []string{"Bearer first-line", long, long[:32], "1"}})
-	if diff := cmp.Diff([]string{"Bearer [secret]", "[secret]", "[secret]", "1"}, report.Events[0].Args); diff != "" {
+	report := record(t, "first-line\r\n"+long+"\n1\n", machine.Event{Kind: machine.EventExec, Args: []string{"Bearer first-line", long, "x" + long[:70] + machine.Truncated, "1"}})
+	if diff := cmp.Diff([]string{"Bearer [secret]", "[secret]", "x[secret]" + machine.Truncated, "1"}, report.Events[0].Args); diff != "" {
 		t.Error(diff)
 	}
 }

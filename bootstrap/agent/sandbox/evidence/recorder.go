@@ -3,7 +3,6 @@
 package evidence
 
 import (
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -27,15 +25,11 @@ const (
 	maxArgs = 64
 	// maxLine allows for JSON's longest escape of every byte.
 	maxLine = 6*maxText*(maxArgs+4) + 1024
-
-	redacted = "[secret]"
-	// minSecret keeps a secret such as "1" from blanking everything.
-	minSecret = 4
 )
 
 // A Recorder writes one sandbox's evidence. It is safe for concurrent use.
 type Recorder struct {
-	secrets *strings.Replacer
+	secrets blanker
 
 	mu      sync.Mutex
 	file    *os.File
@@ -60,31 +54,11 @@ func (s Store) Create(header Header, secrets [][]byte) (*Recorder, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &Recorder{
-		secrets: blanker(secrets),
+		secrets: newBlanker(secrets),
 		file:    file,
 		spent:   map[machine.EventKind]int{},
 		dropped: map[machine.EventKind]uint64{},
 	}, nil
-}
-
-// blanker matches each line of a secret, since a shell strips and splits at
-// line ends. Longer ones go first, so that none is left half blanked.
-func blanker(secrets [][]byte) *strings.Replacer {
-	var lines []string
-	for _, secret := range secrets {
-		for line := range strings.Lines(string(secret)) {
-			if line = strings.TrimSpace(line); len(line) >= minSecret {
-				// The runtime may have cut a long argument short.
-				lines = append(lines, line, line[:min(len(line), 32)])
-			}
-		}
-	}
-	slices.SortFunc(lines, func(a, b string) int { return cmp.Compare(len(b), len(a)) })
-	var pairs []string
-	for _, line := range lines {
-		pairs = append(pairs, line, redacted)
-	}
-	return strings.NewReplacer(pairs...)
 }
 
 // Record stores an event, or counts it as dropped.
@@ -128,7 +102,8 @@ func (r *Recorder) write(event machine.Event) bool {
 		event.Time = time.Now()
 	}
 	event.Time = event.Time.UTC()
-	event.Path, event.Address, event.Detail = r.clean(event.Path), r.clean(event.Address), r.clean(event.Detail)
+	// Detail is our own text, which a caller must not be able to blank.
+	event.Path, event.Address, event.Detail = r.clean(event.Path), r.clean(event.Address), cut(event.Detail)
 	args := event.Args
 	event.Args = nil
 	for _, arg := range args[:min(len(args), maxArgs)] {
@@ -150,8 +125,10 @@ func (r *Recorder) write(event machine.Event) bool {
 	return err == nil
 }
 
-func (r *Recorder) clean(text string) string {
-	if text = r.secrets.Replace(text); len(text) > maxText {
+func (r *Recorder) clean(text string) string { return cut(r.secrets.blank(text)) }
+
+func cut(text string) string {
+	if len(text) > maxText {
 		return text[:maxText] + "[cut]"
 	}
 	return text

@@ -18,14 +18,8 @@ import (
 // killGrace is how long a killed command gets to end and deliver its last output.
 const killGrace = 2 * time.Second
 
-// run runs a command to its end, or kills it when ctx or its timeout ends.
+// run runs a command to its end, or kills it when ctx ends.
 func (s *supervisor) run(ctx context.Context, task control.Task, stdio wire.Stdio, steers <-chan control.Steer) *control.Result {
-	if task.Timeout > 0 {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, task.Timeout,
-			control.Endf(control.TimedOut, "the command reached its timeout of %s", task.Timeout))
-		defer cancel()
-	}
 	s.record(machine.Event{Kind: machine.EventLifecycle, Detail: "command", Args: task.Command.Args})
 	before := s.guest.pressure()
 	process, err := s.guest.client.Start(ctx, *task.Command, stdio)

@@ -31,7 +31,7 @@ func (s *supervisor) serve(caller control.Conn, first bool) {
 	defer hangUp(nil)
 	began := time.Now()
 	var reply control.Reply
-	task, err := receiveTask(ctx, caller)
+	task, err := receiveTask(ctx, caller, first)
 	if err == nil {
 		steers := make(chan control.Steer, 64)
 		go listen(caller, steers, hangUp)
@@ -39,6 +39,11 @@ func (s *supervisor) serve(caller control.Conn, first bool) {
 			err = s.prepare(ctx, task.Secrets)
 		} else {
 			err = await(ctx, s.prepared)
+		}
+		if task.Timeout > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeoutCause(ctx, task.Timeout, control.Endf(control.TimedOut, "the timeout of %s ran out", task.Timeout))
+			defer cancel()
 		}
 		if err == nil {
 			reply, err = s.perform(ctx, caller, task, steers)
@@ -60,10 +65,14 @@ func (s *supervisor) serve(caller control.Conn, first bool) {
 	caller.Answer(reply)
 }
 
-func receiveTask(ctx context.Context, caller control.Conn) (task control.Task, err error) {
+func receiveTask(ctx context.Context, caller control.Conn, first bool) (task control.Task, err error) {
+	limit := uint32(wire.MaxRequest)
+	if first { // only that one bears secrets
+		limit = control.MaxMessage
+	}
 	_ = caller.SetReadDeadline(time.Now().Add(taskTimeout))
 	defer context.AfterFunc(ctx, func() { _ = caller.CloseRead() })()
-	if err := caller.Receive(&task, control.MaxMessage); err != nil {
+	if err := caller.Receive(&task, limit); err != nil {
 		return task, errHangup
 	}
 	return task, caller.SetReadDeadline(time.Time{})

@@ -83,11 +83,13 @@ func Out(ctx context.Context, sandbox Sandbox, source, destination string) error
 	if kind == wire.Missing {
 		return fmt.Errorf("the sandbox has no %s", source)
 	}
+	if err := refuseLink(destination); err != nil {
+		return err
+	}
 	if info, err := os.Stat(destination); err == nil && info.IsDir() {
-		destination = filepath.Join(destination, topName(source))
-		// An earlier copy may have left a link under that name.
-		if info, err := os.Lstat(destination); err == nil && info.Mode().Type() == fs.ModeSymlink && topName(source) != "." {
-			return fmt.Errorf("%s is a symbolic link, which a copy out does not follow", destination)
+		destination += "/" + topName(source)
+		if err := refuseLink(destination); err != nil {
+			return err
 		}
 	} else if kind != wire.Directory && strings.HasSuffix(destination, "/") {
 		return fmt.Errorf("%s is not a directory", destination)
@@ -110,6 +112,15 @@ func Out(ctx context.Context, sandbox Sandbox, source, destination string) error
 		})
 }
 
+// refuseLink guards against a link that an earlier copy out has left.
+func refuseLink(destination string) error {
+	name := strings.TrimRight(destination, "/")
+	if info, err := os.Lstat(name); err == nil && info.Mode().Type() == fs.ModeSymlink {
+		return fmt.Errorf("%s is a symbolic link, which a copy out does not follow: name what it points to", name)
+	}
+	return nil
+}
+
 // unpackFile writes beside the destination and renames, so that it neither
 // follows a link nor leaves half a file.
 func unpackFile(r io.Reader, source, destination string) error {
@@ -121,7 +132,7 @@ func unpackFile(r io.Reader, source, destination string) error {
 	if err != nil || header.Typeflag != tar.TypeReg {
 		return fmt.Errorf("%s in the sandbox is a link or a special file: copy what it points to, or its directory", source)
 	}
-	if info, err := os.Lstat(destination); err == nil && info.Mode().Type()&^fs.ModeSymlink != 0 || strings.HasPrefix(destination, "/dev/std") {
+	if info, err := os.Lstat(destination); err == nil && !info.Mode().IsRegular() {
 		return fmt.Errorf("%s is not a regular file: to print a file, use `sandfleet exec` with cat", destination)
 	}
 	file, err := os.CreateTemp(filepath.Dir(destination), ".sandfleet-*")
