@@ -1,10 +1,12 @@
 package source
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
 
@@ -22,6 +24,13 @@ const (
 // ErrNoPlatform is wrapped when an image is not for the architecture that was asked for.
 var ErrNoPlatform = errors.New("the image has nothing for linux")
 
+// An index may list signatures and attestations beside its images, and `docker save` keeps an
+// index whole but only the manifests that were pulled. A search passes over both.
+var (
+	errArtifact = errors.New("not a container image")
+	errNotSaved = errors.New("listed but not included")
+)
+
 type platform struct {
 	OS           string `json:"os"`
 	Architecture string `json:"architecture"`
@@ -29,15 +38,15 @@ type platform struct {
 }
 
 func (p platform) fits(arch string) bool {
-	return (p.OS == "" || p.OS == "linux") && (p.Architecture == "" || p.Architecture == arch)
+	return (p.OS == "" || p.OS == "linux") && (p.Architecture == "" || p.Architecture == arch || p.Architecture == spec.Machine(arch))
 }
 
-// demands ranks variants, so that amd64/v3 is not taken when plain amd64 is on offer.
-func (p platform) demands() int {
-	if p.Variant == "" || p.Variant == "v1" || p.Variant == "v8" {
-		return 0
+// demands sorts variants, so that the one that runs on the most processors is taken.
+func (p platform) demands() string {
+	if p.Variant == "v1" || p.Variant == "v8" {
+		return ""
 	}
-	return 1
+	return p.Variant
 }
 
 func noPlatform(arch string, offered []string) error {
@@ -111,16 +120,25 @@ type search struct {
 }
 
 func (s *search) among(candidates []descriptor) (spec.Manifest, error) {
-	slices.SortStableFunc(candidates, func(a, b descriptor) int { return a.Platform.demands() - b.Platform.demands() })
+	slices.SortStableFunc(candidates, func(a, b descriptor) int { return cmp.Compare(a.Platform.demands(), b.Platform.demands()) })
+	var notSaved, artifact error
 	for _, candidate := range candidates {
 		if !s.fits(candidate.Platform) {
 			continue
 		}
-		if m, err := s.follow(candidate.Digest); !errors.Is(err, ErrNoPlatform) {
+		switch m, err := s.follow(candidate.Digest); {
+		case errors.Is(err, errNotSaved):
+			notSaved = err
+		case errors.Is(err, errArtifact):
+			artifact = err
+		case !errors.Is(err, ErrNoPlatform):
 			return m, err
 		}
 	}
-	return spec.Manifest{}, noPlatform(s.arch, s.offered)
+	if len(s.offered) > 0 {
+		artifact = nil // the other architectures say more
+	}
+	return spec.Manifest{}, cmp.Or(notSaved, artifact, noPlatform(s.arch, s.offered))
 }
 
 func (s *search) fits(p platform) bool {
@@ -135,7 +153,9 @@ func (s *search) follow(digest spec.Digest) (m spec.Manifest, err error) {
 		return m, fmt.Errorf("the index is over the limit of %d manifests for one architecture", maxDocuments)
 	}
 	data, err := s.manifests.verified(digest)
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return m, spec.Fail("", fmt.Errorf("manifest %s is %w", digest, errNotSaved), "Pull the image for linux/"+s.arch+", and save it again.")
+	} else if err != nil {
 		return m, err
 	}
 	var doc document
@@ -144,8 +164,8 @@ func (s *search) follow(digest spec.Digest) (m spec.Manifest, err error) {
 		return m, fmt.Errorf("manifest %s: %w", digest, err)
 	case len(doc.Manifests) > 0:
 		return s.among(doc.Manifests)
-	case doc.Config.MediaType != "" && !strings.Contains(doc.Config.MediaType, "image"):
-		return m, fmt.Errorf("%s is not a container image but a %q", digest, doc.Config.MediaType)
+	case !isImageConfig(doc.Config.MediaType):
+		return m, fmt.Errorf("%s is %w but a %q", digest, errArtifact, doc.Config.MediaType)
 	case doc.Config.Digest == "":
 		return m, fmt.Errorf("%s is neither an OCI nor a Docker version 2 manifest", digest)
 	}
@@ -170,6 +190,11 @@ func (s *search) follow(digest spec.Digest) (m spec.Manifest, err error) {
 		m.Layers[i].Digest, m.Layers[i].Size = layer.Digest, layer.Size
 	}
 	return m, nil
+}
+
+// isImageConfig accepts the unspecific types too, as Docker does.
+func isImageConfig(mediaType string) bool {
+	return mediaType == "" || mediaType == "application/octet-stream" || strings.Contains(mediaType, "image")
 }
 
 // parseConfig returns a manifest whose layers have their DiffID only.

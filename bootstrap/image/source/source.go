@@ -11,6 +11,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -114,17 +115,24 @@ func (open opener) document(name string) ([]byte, error) {
 }
 
 // chooseTag returns the positions of the images that have the tag, or all if it is "".
+// A whole name wins over the end of one, or "app:1" could not be told from "team/app:1".
 func chooseTag(names [][]string, tag string) ([]int, error) {
-	var chosen []int
+	var exact, chosen []int
 	var all []string
 	for i, image := range names {
 		found := tag == ""
+		if !found && slices.Contains(image, tag) {
+			exact = append(exact, i)
+		}
 		for _, name := range image {
-			found = found || name == tag || strings.HasSuffix(name, ":"+tag) || strings.HasSuffix(name, "/"+tag)
+			found = found || strings.HasSuffix(name, ":"+tag) || strings.HasSuffix(name, "/"+tag)
 		}
 		if all = append(all, image...); found {
 			chosen = append(chosen, i)
 		}
+	}
+	if len(exact) > 0 {
+		return exact, nil
 	}
 	if len(chosen) == 0 {
 		return nil, spec.Fail("", fmt.Errorf("it has no image tagged %q, only %q", tag, all), "Name one of those.")

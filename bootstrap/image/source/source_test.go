@@ -120,6 +120,51 @@ func TestChoice(t *testing.T) {
 	}
 }
 
+func TestIndexesAsToolsWriteThem(t *testing.T) {
+	l := it.Layout(t.TempDir())
+	wanted, other := it.Tar(t, it.File("wanted", "")), it.Tar(t, it.File("other", ""))
+	on := func(arch, variant string, d it.Object) it.Object {
+		d["platform"] = it.Object{"os": "linux", "architecture": arch, "variant": variant}
+		return d
+	}
+	image := func(layer []byte) it.Object { return l.Image(t, "amd64", it.Plain, layer) }
+	withConfig := func(mediaType string, config it.Object) it.Object {
+		d := l.Blob(t, "", config)
+		d["mediaType"] = mediaType
+		return l.Blob(t, "manifest.v1+json", it.Object{"config": d, "layers": []it.Object{l.Blob(t, "layer.v1.tar", wanted)}})
+	}
+	signature := withConfig("application/vnd.oci.empty.v1+json", it.Object{})
+	notPulled := on("amd64", "", it.Object{"digest": spec.DigestOfBytes(nil)})
+
+	for name, manifests := range map[string][]it.Object{
+		"a signature first":    {signature, image(wanted)},
+		"one variant pulled":   {notPulled, on("amd64", "v2", image(wanted))},
+		"no plain variant":     {on("amd64", "v4", image(other)), on("amd64", "v2", image(wanted))},
+		"the kernel's name":    {on("x86_64", "", l.Image(t, "x86_64", it.Plain, wanted))},
+		"an unspecific config": {withConfig("application/octet-stream", it.Config("amd64", wanted))},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if _, layers := unpack(t, l.Index(t, manifests...), "amd64"); layers[0] != string(wanted) {
+				t.Error("the other image was taken")
+			}
+		})
+	}
+	for want, manifests := range map[string][]it.Object{
+		"not a container image":          {signature},
+		"only for linux/arm64":           {signature, l.Image(t, "arm64", it.Plain)},
+		"Pull the image for linux/amd64": {notPulled, l.Image(t, "arm64", it.Plain)},
+	} {
+		if _, err := source.Open(l.Index(t, manifests...), "amd64", ""); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+
+	path := l.Index(t, it.Tagged(image(other), "team/app:1"), it.Tagged(image(wanted), "app:1"))
+	if _, layers := unpack(t, path+":app:1", "amd64"); layers[0] != string(wanted) {
+		t.Error("app:1 gave team/app:1")
+	}
+}
+
 func TestDamagedSources(t *testing.T) {
 	changed, climbing := it.Layout(t.TempDir()), it.Layout(t.TempDir())
 	changed.Index(t, changed.Image(t, "amd64", it.Plain))
