@@ -5,9 +5,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"path"
 	"slices"
 	"strings"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/tree"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -63,6 +66,12 @@ func (b *builder) addOwnFiles(config spec.ImageConfig) error {
 func (b *builder) addFile(file spec.ImageFile) error {
 	if b.tree.IsDir(file.Path, true) {
 		return errors.New("the image has a directory there")
+	}
+	// A layer's entry would replace such a file with a directory. From a user it is a mistake.
+	for parent := path.Dir(file.Path); len(parent) > 1; parent = path.Dir(parent) {
+		if node := b.tree.Stat(parent); node != nil && node.Type != tree.Dir {
+			return fmt.Errorf("%s is not a directory in the image", quote(parent))
+		}
 	}
 	return b.add(&tar.Header{
 		Typeflag: tar.TypeReg, Name: file.Path, Size: int64(len(file.Content)),

@@ -67,6 +67,9 @@ func TestRefusals(t *testing.T) {
 			path: bare(it.Tar(t, it.File("d/f", "").Xattr("user.big", strings.Repeat("x", 5000)))),
 			want: `"/d/f": over the limit of 4 KiB`,
 		},
+		"file beneath a file": {
+			path: bare(good), opts: image.Options{Files: []spec.ImageFile{{Path: "/a/b/c"}}}, want: `"/a" is not a directory`,
+		},
 		"file over a directory": {
 			path: bare(good), opts: image.Options{Files: []spec.ImageFile{{Path: "/etc"}}}, want: "has a directory there",
 		},

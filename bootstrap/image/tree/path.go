@@ -101,12 +101,25 @@ func (t *Tree) lstat(name string) (*Node, error) {
 	return t.find(append(parents, parts[len(parts)-1])), nil
 }
 
-// IsDir reports whether name is a directory or, if follow is set, leads to one.
-func (t *Tree) IsDir(name string, follow bool) bool {
+// Stat returns the node that name leads to, or nil.
+func (t *Tree) Stat(name string) *Node {
 	parts, err := split(name)
-	if err == nil && follow {
+	if err == nil {
 		parts, err = t.resolve(parts, t.layer)
 	}
-	node := t.find(parts)
-	return err == nil && node != nil && node.Type == Dir
+	if err != nil {
+		return nil
+	}
+	return t.find(parts)
+}
+
+// IsDir reports whether name is a directory or, if follow is set, leads to one.
+func (t *Tree) IsDir(name string, follow bool) bool {
+	var node *Node
+	if follow {
+		node = t.Stat(name)
+	} else if parts, err := split(name); err == nil {
+		node = t.find(parts)
+	}
+	return node != nil && node.Type == Dir
 }
