@@ -96,7 +96,8 @@ func (b *imageBuild) check() error {
 		b.source = "/dev/stdin"
 	}
 	existing, err := os.Stat(b.output)
-	input, _ := os.Stat(b.source)
+	sourcePath, _ := source.SplitTag(b.source)
+	input, _ := os.Stat(sourcePath)
 	switch {
 	case !slices.Contains(spec.Architectures(), b.arch):
 		return fmt.Errorf("--arch is %q: write amd64 or arm64", b.arch)

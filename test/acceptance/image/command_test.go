@@ -89,6 +89,7 @@ func TestCommandKeepsThePreviousImage(t *testing.T) {
 		{[]string{"--source", source, "--arch", "sparc"}, 64, "amd64 or arm64"},
 		{[]string{"--source", source, "--file", "nonsense"}, 64, "LOCAL:PATH"},
 		{[]string{"--source", output}, 64, "would replace"},
+		{[]string{"--source", output + ":latest"}, 64, "would replace"},
 		{nil, 64, "source"},
 	} {
 		if result := lab.Capture(t, buildCommand(t, append(c.args, "--output", output)...)); result.Code != c.code || !strings.Contains(result.Stderr, c.says) {
