@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
@@ -29,7 +30,7 @@ func (s *step) registryImage(name string, plainHTTP bool) (*registryImage, error
 	if err != nil {
 		return nil, err
 	}
-	auth, ok := s.RegistryAuth[ref.Host()]
+	auth, ok := s.RegistryAuth[strings.ToLower(ref.Host())]
 	if !ok {
 		auth, err = registry.DockerAuth(s.ctx, ref)
 	}
