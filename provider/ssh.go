@@ -188,7 +188,8 @@ func duration(field *time.Duration) func(string) error {
 
 // checkKeyPath keeps a key that was given as a path out of the error for a missing file.
 func checkKeyPath(text string) error {
-	if strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "\n") || strings.Contains(text, " AAAA") {
+	const base64Begin = "LS0tLS1CRUdJTi" // "-----BEGIN", as CI systems wrap it
+	if strings.HasPrefix(text, base64Begin) || strings.Contains(text, "PRIVATE KEY") || strings.Contains(text, "\n") || strings.Contains(text, " AAAA") {
 		return errors.New("this is a key, not a path: use the attribute without _file")
 	}
 	return nil

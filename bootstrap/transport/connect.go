@@ -9,6 +9,8 @@ import (
 	"runtime"
 	"time"
 
+	"golang.org/x/crypto/ssh"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport/sshconfig"
 )
@@ -70,7 +72,11 @@ func (d *Dialer) attempt(ctx context.Context, h *hop, via *Conn, trust *trust) (
 	case via != nil:
 		tunnel, err := via.client.DialContext(ctx, "tcp", h.address())
 		if err != nil {
-			return nil, fmt.Errorf("%s %s cannot open a tunnel to %s: %w", h.via.role, h.via.address(), h.address(), err)
+			err = fmt.Errorf("%s %s cannot open a tunnel to %s: %w", h.via.role, h.via.address(), h.address(), err)
+			if refusal, ok := errors.AsType[*ssh.OpenChannelError](err); ok && refusal.Reason == ssh.Prohibited {
+				err = fail(spec.Denied, stepConnect, err, "Check AllowTcpForwarding and PermitOpen in its sshd_config.")
+			}
+			return nil, err
 		}
 		return d.login(ctx, bridge(tunnel, tunnel, func() { _ = tunnel.Close() }), h, trust)
 	case h.ProxyCommand != "":

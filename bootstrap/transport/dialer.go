@@ -25,6 +25,9 @@ const (
 	// keyGrace is how long a host that was seen coming up may refuse us:
 	// cloud-init often installs the keys after sshd has started.
 	keyGrace = time.Minute
+	// keyPoll is the pause after such a refusal. sshd's PerSourcePenalties ban
+	// a client that fails more often than every five seconds.
+	keyPoll = 12 * time.Second
 )
 
 // Dialer connects to hosts. It is safe for concurrent use.
@@ -97,22 +100,25 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
 }
 
 // awaitBoot tries until the host is up. A host key is never tried twice, and
-// credentials only on a host that was down a moment ago.
+// credentials only on a host that was down a moment ago. Passwords are not: wrong
+// ones lock accounts.
 func (d *Dialer) awaitBoot(ctx context.Context, host *hop) (*Conn, error) {
 	start := time.Now()
 	var lastDown time.Time
+	hasPassword := d.config.Host.Password != "" || d.config.Bastion.Password != ""
 	for {
 		conn, err := d.connect(ctx, host, bootPoll/2)
 		failure, ok := errors.AsType[*spec.Failure](err)
+		wait := keyPoll
 		switch {
 		case !ok:
 			return conn, err
 		case failure.Code == spec.Unreachable:
-			lastDown = time.Now()
-		case failure.Code != spec.Denied || time.Since(lastDown) > keyGrace:
+			lastDown, wait = time.Now(), bootPoll
+		case failure.Code != spec.Denied || hasPassword || time.Since(lastDown) > keyGrace:
 			return nil, err
 		}
-		if time.Since(start) < d.config.BootTimeout && pause(ctx, bootPoll) {
+		if time.Since(start) < d.config.BootTimeout && pause(ctx, wait) {
 			continue
 		}
 		if errors.Is(ctx.Err(), context.Canceled) {

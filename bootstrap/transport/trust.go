@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
 	"slices"
 	"time"
 
@@ -36,10 +38,24 @@ func (d *Dialer) trustFor(h *hop) (*trust, error) {
 	files := h.KnownHostsFiles
 	if d.config.KnownHostsFile != "" {
 		files = []string{d.local.Path(d.config.KnownHostsFile)}
+		if file, err := os.Open(files[0]); err == nil {
+			_ = file.Close()
+		} else if !errors.Is(err, fs.ErrNotExist) {
+			return nil, fail(spec.Untrusted, stepVerify, err, "Make ssh.known_hosts_file readable.")
+		}
 	}
 	t := &trust{name: cmp.Or(h.HostKeyAlias, h.HostName), pinned: h.endpoint.HostKey != "", firstUse: h.firstUse, pinnable: h.role != roleJump}
+	// We do not run the command, so we cannot tell that a use is the first.
+	t.firstUse = t.firstUse && h.KnownHostsCommand == ""
 	name := cmp.Or(h.HostKeyAlias, knownhosts.Name(h.HostName, h.Port))
 	t.revoked = append(d.known.Find(files, knownhosts.Revoked, name), d.known.Find(files, knownhosts.Revoked, t.name)...)
+	if h.RevokedHostKeys != "" {
+		listed, err := knownhosts.ReadRevoked(h.RevokedHostKeys)
+		if err != nil {
+			return nil, fail(spec.Untrusted, stepVerify, err, "Point RevokedHostKeys in ssh_config at a text file of public keys, or set ssh.config_file.")
+		}
+		t.revoked = append(t.revoked, listed...)
+	}
 	if t.pinned {
 		pin, err := parseHostKey(h.endpoint.HostKey)
 		if err != nil {

@@ -41,6 +41,26 @@ func Name(host string, port int) string {
 	return fmt.Sprintf("[%s]:%d", host, port)
 }
 
+// ReadRevoked reads the file that RevokedHostKeys names, if it is a list of
+// public keys. OpenSSH's binary format is an error, and never an empty list.
+func ReadRevoked(path string) ([]Entry, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if strings.HasPrefix(string(text), "SSHKRL") {
+		return nil, fmt.Errorf("%s is a binary key revocation list, which is not supported", path)
+	}
+	var entries []Entry
+	for {
+		key, _, _, rest, err := ssh.ParseAuthorizedKey(text)
+		if err != nil {
+			return entries, nil //nolint:nilerr // no key is left
+		}
+		entries, text = append(entries, Entry{Marker: Revoked, Key: key, Source: path}), rest
+	}
+}
+
 // Files looks hosts up, parsing a file again only when it has changed. The
 // zero value is ready for concurrent use.
 type Files struct {

@@ -6,6 +6,7 @@ import (
 	"crypto/sha1" //nolint:gosec // OpenSSH defines the %C token with it
 	"encoding/hex"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -16,18 +17,20 @@ import (
 // Host is what the configuration says about one destination, with OpenSSH's
 // defaults filled in and all tokens expanded.
 type Host struct {
-	HostName         string
-	Port             int
-	User             string // "" unless the caller or the configuration names one
-	HostKeyAlias     string
-	KnownHostsFiles  []string
-	IdentityFiles    []string
-	CertificateFiles []string
-	IdentitiesOnly   bool
-	IdentityAgent    string // a socket's path, "none", or "" for the usual agent
-	ProxyJump        string
-	ProxyCommand     string
-	Network          string // "tcp", "tcp4" or "tcp6"
+	HostName          string
+	Port              int
+	User              string // "" unless the caller or the configuration names one
+	HostKeyAlias      string
+	KnownHostsFiles   []string
+	RevokedHostKeys   string // a file, or ""
+	KnownHostsCommand string
+	IdentityFiles     []string
+	CertificateFiles  []string
+	IdentitiesOnly    bool
+	IdentityAgent     string // a socket's path, "none", or "" for the usual agent
+	ProxyJump         string
+	ProxyCommand      string
+	Network           string // "tcp", "tcp4" or "tcp6"
 }
 
 var (
@@ -73,12 +76,14 @@ func (e *evaluation) host() (Host, error) {
 		KnownHostsFiles: append(
 			e.paths("userknownhostsfile", "~/.ssh/known_hosts", "~/.ssh/known_hosts2"),
 			e.paths("globalknownhostsfile", filepath.Join(SystemDir(), "ssh_known_hosts"), filepath.Join(SystemDir(), "ssh_known_hosts2"))...),
-		IdentityFiles:    e.paths("identityfile", defaultIdentities...),
-		CertificateFiles: e.paths("certificatefile"),
-		IdentitiesOnly:   yes(e.get("identitiesonly")),
-		ProxyJump:        e.expand(orNone(e.get("proxyjump"))),
-		ProxyCommand:     e.expand(orNone(e.get("proxycommand"))),
-		Network:          cmp.Or(map[string]string{"inet": "tcp4", "inet6": "tcp6"}[e.get("addressfamily")], "tcp"),
+		RevokedHostKeys:   e.path(orNone(e.get("revokedhostkeys"))),
+		KnownHostsCommand: orNone(e.get("knownhostscommand")),
+		IdentityFiles:     e.paths("identityfile", defaultIdentities...),
+		CertificateFiles:  e.paths("certificatefile"),
+		IdentitiesOnly:    yes(e.get("identitiesonly")),
+		ProxyJump:         e.expand(orNone(e.get("proxyjump"))),
+		ProxyCommand:      e.expand(orNone(e.get("proxycommand"))),
+		Network:           cmp.Or(map[string]string{"inet": "tcp4", "inet6": "tcp6"}[e.get("addressfamily")], "tcp"),
 	}
 	switch agent := e.get("identityagent"); {
 	case agent == "SSH_AUTH_SOCK":
@@ -95,9 +100,9 @@ func (e *evaluation) hostName() string {
 		return e.name
 	}
 	name := strings.NewReplacer("%%", "%", "%h", e.original).Replace(cmp.Or(e.get("hostname"), "%h"))
-	// An IPv6 zone names an interface, whose case matters.
-	if strings.Contains(name, "%") {
-		return name
+	// known_hosts has an address in its canonical spelling.
+	if ip, err := netip.ParseAddr(name); err == nil {
+		return ip.String()
 	}
 	return strings.ToLower(name)
 }

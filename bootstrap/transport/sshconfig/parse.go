@@ -56,7 +56,8 @@ func Load(local Local, file string) (*Config, error) {
 	case "":
 		for _, path := range []string{filepath.Join(userDir, "config"), filepath.Join(SystemDir(), "ssh_config")} {
 			directives, err := config.parse(path, filepath.Dir(path), 0)
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			// Like ssh, pass over a default file that cannot be opened, for whatever reason.
+			if unread, ok := errors.AsType[*fs.PathError](err); err != nil && (!ok || unread.Path != path) {
 				return nil, err
 			}
 			config.files = append(config.files, directives)

@@ -86,7 +86,7 @@ func TestResolveAgreesWithOpenSSH(t *testing.T) {
 		t.Skip("OpenSSH's client is not installed")
 	}
 	config, path := load(t, sample)
-	for _, destination := range strings.Fields("web1 root@web1 web2 web9 WEB1 jumped piped direct included scoped other probe last 2001:db8::1") {
+	for _, destination := range strings.Fields("web1 root@web1 web2 web9 WEB1 jumped piped direct included scoped other probe last 2001:db8::1 2001:DB8:0:0::1") {
 		output, err := exec.Command("ssh", "-G", "-F", path, destination).Output()
 		if err != nil {
 			t.Fatalf("ssh -G %s: %v", destination, err)
@@ -133,6 +133,12 @@ func TestTokensAreExpanded(t *testing.T) {
 	want := []string{"nc real 2222 ops alias me 100%", "/home/me/real.key", "/run/agent/me"}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v; want %q", got, err, want)
+	}
+}
+
+func TestUnusableHomeIsPassedOver(t *testing.T) {
+	if _, err := Load(Local{Home: os.DevNull}, ""); err != nil {
+		t.Error(err)
 	}
 }
 

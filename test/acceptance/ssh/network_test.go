@@ -84,7 +84,7 @@ func TestBastion(t *testing.T) {
 
 	t.Run("no forwarding", func(t *testing.T) {
 		_, err := dial(t, as(t, lab.Login), through(startSSHD(t, gate, "AllowTcpForwarding no")))
-		wantFailure(t, err, spec.Unreachable, "cannot open a tunnel", "prohibited")
+		wantFailure(t, err, spec.Denied, "cannot open a tunnel", "AllowTcpForwarding")
 	})
 
 	t.Run("ProxyJump and ProxyCommand", func(t *testing.T) {

@@ -111,6 +111,21 @@ func TestTrust(t *testing.T) {
 		wantFailure(t, err, spec.Untrusted, "revoked")
 	})
 
+	t.Run("other sources of trust in ssh_config fail closed", func(t *testing.T) {
+		target := at(server, "")
+		target.TrustOnFirstUse = true
+		for line, text := range map[string]string{
+			"RevokedHostKeys " + ed25519 + ".pub":         "is revoked",
+			"RevokedHostKeys " + writeFile(t, "SSHKRL\n"): "not supported",
+			"KnownHostsCommand /bin/true":                 "unknown host key",
+		} {
+			config := as(t, lab.Login)
+			config.ConfigFile = writeFile(t, "UserKnownHostsFile none\nGlobalKnownHostsFile none\n"+line)
+			_, err := dial(t, config, target)
+			wantFailure(t, err, spec.Untrusted, text)
+		}
+	})
+
 	t.Run("first use never covers a changed key, which is not retried", func(t *testing.T) {
 		fresh := serve("-n", name)
 		target := at(fresh, "")
