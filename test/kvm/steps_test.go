@@ -50,10 +50,10 @@ func (f *fleet) testJail(t *testing.T) {
 		[ "$(cat "$group/memory.max")" -le $((MEMORY_MIB << 20)) ] || fail "memory.max is $(cat "$group/memory.max")"`)
 }
 
-// testRootWorkload uses the suite's profile "brief", whose user is root.
+// testRootWorkload uses the suite's profile "bare", whose user is root.
 func (f *fleet) testRootWorkload(t *testing.T) {
 	f.Script(t, `
-		exits 0 sandfleet run brief -- sh -c '
+		exits 0 sandfleet run bare -- sh -c '
 			echo x >/proc/sys/kernel/core_pattern
 			echo h >/proc/sysrq-trigger
 			echo 1 >/sys/kernel/profiling
