@@ -94,7 +94,7 @@ func (f *fleet) testGVisor(t *testing.T) {
 		test -e /sys/fs/cgroup/cgroup.controllers || echo "this host does not have cgroup v2"
 		exits 3 sandfleet run test -- sh -c 'dmesg; exit 3'
 		has out gVisor
-		exits 137 sandfleet run test --result-file result -- tail /dev/zero
+		exits 137 sandfleet run test --result-file result -- dd if=/dev/zero of=/dev/null bs=512M count=1
 		outcome out_of_memory`)
 	f.checkEgress(t, "test")
 }
