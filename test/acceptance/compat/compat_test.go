@@ -147,8 +147,11 @@ func translation(sample, fresh map[string]string) *strings.Replacer {
 		was, is := leaves(sample[name]), leaves(fresh[name])
 		for place, text := range was {
 			old, current := variable.FindAllString(text, -1), variable.FindAllString(is[place], -1)
-			// The pool's hash depends on no build, so it must match as it is.
-			for i := 0; len(old) == len(current) && i < len(old) && name+place != "records/pool.json.hash"; i++ {
+			// Tokens and the pool's hash depend on no build, so they must match as they are.
+			if len(old) != len(current) || place == ".token" || name+place == "records/pool.json.hash" {
+				continue
+			}
+			for i := range old {
 				pairs = append(pairs, old[i], current[i])
 			}
 		}
