@@ -45,7 +45,7 @@ func newSandbox(setup wire.Setup, on kernel, children *reaper) (*sandbox, error)
 	if err := system.SetNames(setup.Hostname, strings.Fields(setup.Resolver)); err != nil {
 		return nil, err
 	}
-	if err := system.ShareTemporaryDirs(); err != nil {
+	if err := system.OpenSharedDirs(); err != nil {
 		return nil, err
 	}
 

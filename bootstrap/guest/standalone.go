@@ -31,7 +31,7 @@ func runStandalone(options system.Options) error {
 	if err := system.SetNames(hostname, resolvers); err != nil {
 		return err
 	}
-	if err := system.ShareTemporaryDirs(); err != nil {
+	if err := system.OpenSharedDirs(); err != nil {
 		return err
 	}
 	entrypoint, err := standaloneProgram(options, hostname)

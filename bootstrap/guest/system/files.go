@@ -38,9 +38,15 @@ func replaceFile(name, content string) error {
 	return os.WriteFile(name, []byte(content), 0o644)
 }
 
-// ShareTemporaryDirs lets every user write to /tmp and /dev/shm, whatever mode
-// the image gave them, unless a profile has mounted something there.
-func ShareTemporaryDirs() error {
+// OpenSharedDirs lets every user enter / and write to /tmp and /dev/shm, whatever
+// mode the image gave them, unless a profile has mounted something there. A tar
+// made from `mktemp -d` has a root that only its owner can enter.
+func OpenSharedDirs() error {
+	if root, err := os.Stat("/"); err == nil && root.Mode().Perm()&0o055 != 0o055 {
+		if err := os.Chmod("/", root.Mode()|0o055); err != nil {
+			return err
+		}
+	}
 	const shared = fs.ModeDir | fs.ModeSticky | 0o777
 	for _, dir := range []string{"/tmp", "/dev/shm"} {
 		if info, err := os.Stat(dir); err == nil && info.Mode() == shared {

@@ -5,6 +5,7 @@ package image_test
 import (
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -96,4 +97,18 @@ func TestBadArgumentsFailAtPlan(t *testing.T) {
 		named("text", "source = "+harness.Upload(tf.WriteFile(t, "text", strings.Repeat("not a tar ", 100)))),
 		named("foreign", "source = "+harness.Upload(foreign.Index(t, foreign.Image(t, "s390x", it.Plain)))))
 	tf.PlanFails(t, "missing.tar: no such file", "not a tar archive", "only for linux/s390x")
+}
+
+func TestRootThatOnlyItsOwnerCouldEnter(t *testing.T) {
+	t.Parallel()
+	host, dir := lab.NewHost(t), t.TempDir()
+	script := `mkdir -m 700 root && mkdir root/bin && cp "$(command -v busybox)" root/bin/ && tar -C root -cf rootfs.tar .`
+	cmd := exec.CommandContext(t.Context(), "sh", "-c", script)
+	if cmd.Dir = dir; lab.Capture(t, cmd).Code != 0 {
+		t.Fatal("cannot make the archive")
+	}
+	harness.New(t, harness.Provider(t), harness.Pool([]*lab.Host{host}), harness.GVisor(t), harness.ImageFrom(filepath.Join(dir, "rootfs.tar")), harness.Profile()).Apply(t)
+	if got := host.Run(t, "sandfleet run test -- /bin/busybox id -un"); got != "sandbox" {
+		t.Errorf("got %q", got)
+	}
 }
