@@ -148,7 +148,7 @@ func translation(sample, fresh map[string]string) *strings.Replacer {
 		for place, text := range was {
 			old, current := variable.FindAllString(text, -1), variable.FindAllString(is[place], -1)
 			// Tokens and the pool's hash depend on no build, so they must match as they are.
-			if len(old) != len(current) || place == ".token" || name+place == "records/pool.json.hash" {
+			if len(old) != len(current) || strings.HasSuffix(place, ".token") || name+place == "records/pool.json.hash" {
 				continue
 			}
 			for i := range old {
