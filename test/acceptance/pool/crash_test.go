@@ -85,7 +85,10 @@ func TestFullDiskKeepsTheOldState(t *testing.T) {
 
 	tf.Write(t, pool, everything(t, 2))
 	for _, free := range []string{"0", "1M"} { // too little for a record, then for an image
-		host.Run(t, "rm -f /var/lib/filler; fallocate -l $(df -B1 --output=avail /var/lib | tail -1) /var/lib/filler; truncate -s -"+free+" /var/lib/filler")
+		// A sandbox is removed after its run returns, and would free some space.
+		host.Run(t, `while [ -n "$(ls /var/lib/sandfleet/sandboxes)$(sandfleet ps --all --quiet)" ]; do sleep 0.1; done`)
+		host.Run(t, `cd /var/lib && fallocate -l $(($(df -m --output=avail . | tail -1) - 8))M filler &&
+			! cat /dev/zero >>filler && truncate -s -`+free+" filler")
 		tf.ApplyFails(t, `host "a"`, "no space left on device", "Free some space")
 		host.Run(t, "rm /var/lib/filler")
 		assertRuns(t, host, "1")

@@ -28,7 +28,7 @@ sandfleet cp copy:/unpacked/lib - | tar -xO lib/data | cmp - repo/lib/data
 sandfleet exec copy -- truncate -s 2M holes
 exits 125 sandfleet cp --max-mib 1 copy:holes .
 has err 'larger than 1 MiB'
-exits 124 sandfleet cp --timeout ${SLOW}s - copy:/tmp < <(sleep $((10 * SLOW)) 2>&-)
+exits 124 sandfleet cp --timeout ${SLOW}s - copy:/tmp < <(exec sleep $((10 * SLOW)) 2>/dev/null)
 exits 125 sandfleet cp - copy:/tmp <repo
 has err 'read the input'
 
