@@ -3,8 +3,10 @@
 package pool
 
 import (
+	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -19,17 +21,33 @@ const programName = "sandfleet"
 func bundle(agent spec.Digest) string  { return filepath.Join(layout.Agents, agent.Hex()) }
 func program(agent spec.Digest) string { return filepath.Join(bundle(agent), programName) }
 
-// installSelf copies the running program into a bundle. The provider compares
+// installSelf puts the running program into a bundle. The provider compares
 // the digest with that of the agent it sent.
 func installSelf() (spec.Digest, error) {
-	self, err := os.ReadFile("/proc/self/exe")
+	self, err := os.Open("/proc/self/exe")
 	if err != nil {
 		return "", err
 	}
-	digest := spec.DigestOfBytes(self)
+	defer self.Close()
+	h := sha256.New()
+	if _, err := io.Copy(h, self); err != nil {
+		return "", err
+	}
+	digest := spec.DigestOf(h)
 	return digest, store.Build(bundle(digest), func(staging string) (store.Known, error) {
-		return store.Known{programName: digest}, os.WriteFile(filepath.Join(staging, programName), self, 0o755)
+		known, target := store.Known{programName: digest}, filepath.Join(staging, programName)
+		if path, ok := delivery(); ok && os.Rename(path, target) == nil {
+			return known, nil
+		}
+		data, err := os.ReadFile(self.Name())
+		return known, errors.Join(err, os.WriteFile(target, data, 0o755))
 	})
+}
+
+// delivery returns the file that this program was delivered as, if it was.
+func delivery() (string, bool) {
+	self, err := os.Executable()
+	return self, err == nil && filepath.Dir(self) == layout.Agents
 }
 
 // Running returns the digest of this program if it is the installed agent and
@@ -50,10 +68,10 @@ func runs(process string, agent spec.Digest) bool {
 	return err == nil && installedErr == nil && os.SameFile(running, installed)
 }
 
-// DiscardDelivery deletes the file that this program was delivered as, if it
-// was, and the directories made for it if nothing else came of the session.
+// DiscardDelivery deletes a delivery that was not installed, and the directories
+// made for it if nothing else came of the session.
 func DiscardDelivery() {
-	if self, err := os.Executable(); err == nil && filepath.Dir(self) == layout.Agents {
+	if self, ok := delivery(); ok {
 		for _, path := range []string{self, layout.Agents, layout.Programs} {
 			_ = os.Remove(path)
 		}

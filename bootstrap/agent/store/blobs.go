@@ -48,7 +48,8 @@ func (b *Blobs) Has(digest spec.Digest) bool {
 	return true
 }
 
-// Add stores a blob, unless its bytes do not have the digest.
+// Add stores a blob, unless its bytes do not have the digest. It does not wait
+// for the disk: Has would not believe in a blob that a power cut had damaged.
 func (b *Blobs) Add(digest spec.Digest, content io.Reader) error {
 	var pin *os.File
 	err := replace(BlobPath(digest), 0o600, func(f *os.File) (err error) {

@@ -22,12 +22,19 @@ func stagingName(path string) string {
 
 // WriteFile replaces a file at once, and makes its directory if need be.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
-	return replace(path, mode, func(f *os.File) error {
-		_, err := f.Write(data)
-		return err
+	err := replace(path, mode, func(f *os.File) error {
+		if _, err := f.Write(data); err != nil {
+			return err
+		}
+		return f.Sync()
 	})
+	if err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(path))
 }
 
+// replace syncs nothing itself.
 func replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
 		return err
@@ -39,13 +46,13 @@ func replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	}
 	defer os.Remove(staged)
 	defer f.Close()
+	if err := f.Chmod(mode); err != nil {
+		return err
+	}
 	if err := fill(f); err != nil {
 		return err
 	}
-	if err := errors.Join(f.Chmod(mode), f.Sync()); err != nil {
-		return fmt.Errorf("write %s: %w", path, err)
-	}
-	return rename(staged, path)
+	return os.Rename(staged, path)
 }
 
 // Link points the symbolic link at path to target, at once.
