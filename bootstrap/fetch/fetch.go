@@ -22,16 +22,15 @@ import (
 const (
 	// MaxBytes bounds a download.
 	MaxBytes = 32 << 30
-	// stallTimeout ends a download that has stopped making progress.
-	stallTimeout = 2 * time.Minute
-	retries      = 4
+	retries  = 4
 )
 
 // ErrNotFound is in the error of a download that the server does not have.
 var ErrNotFound = errors.New("not found")
 
-// NewClient returns a client that retries, and honours Retry-After. Without a
-// proxy in the settings it takes one from the environment.
+// NewClient returns a client that retries, honours Retry-After, and gives up on
+// a server that stalls. Without a proxy in the settings it takes one from the
+// environment.
 func NewClient(settings spec.Download) (*http.Client, error) {
 	transport := cleanhttp.DefaultPooledTransport()
 	transport.ResponseHeaderTimeout = stallTimeout
@@ -54,7 +53,7 @@ func NewClient(settings spec.Download) (*http.Client, error) {
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	}
 	client := retryablehttp.NewClient()
-	client.HTTPClient.Transport = transport
+	client.HTTPClient.Transport = impatient{transport}
 	// The outer client follows redirects, so that callers can see and limit them.
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client.Logger = nil
@@ -63,17 +62,14 @@ func NewClient(settings spec.Download) (*http.Client, error) {
 	return client.StandardClient(), nil
 }
 
-// Open starts a download. Reading it fails when the server stalls.
+// Open starts a download.
 func Open(ctx context.Context, client *http.Client, address string) (io.ReadCloser, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
 	body, err := get(ctx, client, address)
 	if err != nil {
-		cancel(err)
 		return nil, spec.Fail("download "+address, err,
 			`Check the address, and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool.`)
 	}
-	stalled := time.AfterFunc(stallTimeout, func() { cancel(fmt.Errorf("no data from %s for %s", address, stallTimeout)) })
-	return &download{body: body, stalled: stalled, cancel: cancel}, nil
+	return body, nil
 }
 
 func get(ctx context.Context, client *http.Client, address string) (io.ReadCloser, error) {
@@ -95,24 +91,6 @@ func get(ctx context.Context, client *http.Client, address string) (io.ReadClose
 		return nil, fmt.Errorf("%w (HTTP 404)", ErrNotFound)
 	}
 	return nil, fmt.Errorf("the server answered HTTP %d", response.StatusCode)
-}
-
-type download struct {
-	body    io.ReadCloser
-	stalled *time.Timer
-	cancel  context.CancelCauseFunc
-}
-
-func (d *download) Read(p []byte) (int, error) {
-	d.stalled.Reset(stallTimeout)
-	defer d.stalled.Stop()
-	return d.body.Read(p)
-}
-
-func (d *download) Close() error {
-	d.stalled.Stop()
-	defer d.cancel(nil)
-	return d.body.Close()
 }
 
 // ChecksumReader reads the checksums of a runtime's release.

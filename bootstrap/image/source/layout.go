@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -35,26 +34,21 @@ func fromLayout(open opener, arch, tag string) (*Image, error) {
 
 	names := make([][]string, len(index.Manifests))
 	for i, d := range index.Manifests {
-		names[i] = []string{cmp.Or(d.Annotations["io.containerd.image.name"], d.Annotations["org.opencontainers.image.ref.name"])}
+		names[i] = []string{d.name()}
 	}
 	chosen, err := chooseTag(names, tag)
 	if err != nil {
 		return nil, err
 	}
 	var candidates []descriptor
-	tags := map[spec.Digest]string{}
 	for _, i := range chosen {
-		d := index.Manifests[i]
-		candidates = append(candidates, d)
-		if d.Platform.fits(arch) && names[i][0] != "" {
-			tags[d.Digest] = names[i][0]
-		}
-	}
-	if distinct := slices.Compact(slices.Sorted(maps.Values(tags))); len(distinct) > 1 {
-		return nil, ambiguous(distinct)
+		candidates = append(candidates, index.Manifests[i])
 	}
 
 	fetch := func(digest spec.Digest) ([]byte, error) { return open.document(blobName(digest)) }
+	if rivals := rivals(candidates, arch, fetch); len(rivals) > 1 {
+		return nil, ambiguous(rivals)
+	}
 	s := search{arch: arch, manifests: fetch, blobs: fetch}
 	m, err := s.among(candidates)
 	if err != nil {
@@ -63,6 +57,36 @@ func fromLayout(open opener, arch, tag string) (*Image, error) {
 	return &Image{Manifest: m, Open: func(_ context.Context, layer int) (io.ReadCloser, error) {
 		return open(blobName(m.Layers[layer].Digest))
 	}}, nil
+}
+
+func (d descriptor) tag() string {
+	return cmp.Or(d.Annotations["io.containerd.image.name"], d.Annotations["org.opencontainers.image.ref.name"])
+}
+
+// name is what chooses an entry of a layout's index.
+func (d descriptor) name() string { return cmp.Or(d.tag(), string(d.Digest)) }
+
+// rivals names the different images that a layout has for an architecture. Untagged ones count,
+// since a tool that moves a tag leaves the old image behind. Variants of one image do not.
+func rivals(candidates []descriptor, arch string, fetch Fetch) []string {
+	var images []descriptor
+	s := search{arch: arch, manifests: fetch, blobs: fetch}
+	for _, d := range candidates {
+		same := func(other descriptor) bool {
+			return other.Digest == d.Digest || other.tag() == d.tag() && other.Platform.demands() != d.Platform.demands()
+		}
+		if slices.ContainsFunc(images, same) {
+			continue
+		}
+		if _, err := s.among([]descriptor{d}); err == nil {
+			images = append(images, d)
+		}
+	}
+	var names []string
+	for _, d := range images {
+		names = append(names, d.name())
+	}
+	return names
 }
 
 func fromDockerSave(open opener, arch, tag string) (*Image, error) {

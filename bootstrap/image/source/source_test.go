@@ -3,6 +3,7 @@ package source_test
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"path/filepath"
 	"slices"
@@ -162,6 +163,16 @@ func TestIndexesAsToolsWriteThem(t *testing.T) {
 	path := l.Index(t, it.Tagged(image(other), "team/app:1"), it.Tagged(image(wanted), "app:1"))
 	if _, layers := unpack(t, path+":app:1", "amd64"); layers[0] != string(wanted) {
 		t.Error("app:1 gave team/app:1")
+	}
+
+	// A tag has moved, and its old image is still listed.
+	old := image(other)
+	path = l.Index(t, old, it.Tagged(image(wanted), "latest"))
+	if _, err := source.Open(path, "amd64", ""); err == nil || !strings.Contains(err.Error(), fmt.Sprintf(`several images: [%q "latest"]`, old["digest"])) {
+		t.Errorf("got %v, want a choice of both", err)
+	}
+	if _, layers := unpack(t, fmt.Sprint(path, ":", old["digest"]), "amd64"); layers[0] != string(other) {
+		t.Error("the digest gave the tagged image")
 	}
 }
 

@@ -71,6 +71,14 @@ func TestPulledByHosts(t *testing.T) {
 		assertHolds(t, tf, "1", hosts...)
 	})
 
+	step("a change that fails keeps the pin", func(t *testing.T) {
+		tf.Write(t, provider, harness.Pool(hosts), imageBlock(from(tag), "size_mib = 1"))
+		tf.ApplyFails(t, "size_mib")
+		tf.Write(t, provider, harness.Pool(hosts), imageBlock(from(tag)))
+		tf.Apply(t)
+		assertHolds(t, tf, "1", hosts...)
+	})
+
 	step("drift is named, and repaired from the cache", func(t *testing.T) {
 		hosts[0].Run(t, "printf x | dd of="+ext4Path+" bs=1 seek=500000 conv=notrunc")
 		hosts[1].Run(t, "rm "+ext4Path)
