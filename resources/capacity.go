@@ -46,8 +46,8 @@ func (*capacitySource) Schema(_ context.Context, _ datasource.SchemaRequest, res
 	}
 	free := schema.ObjectAttribute{Computed: true, AttributeTypes: amountsType.AttrTypes, MarkdownDescription: "What is left for new sandboxes."}
 	resp.Schema = schema.Schema{
-		MarkdownDescription: "How many sandboxes of a shape fit in a pool now. Hosts answer with the sum that they admit sandboxes by, " +
-			"so it respects cgroup limits, `reserve`, drained hosts and running sandboxes. The shape's defaults are those of a profile's `limits`.",
+		MarkdownDescription: "How many sandboxes of a shape fit in a pool now. Hosts use the same calculation as when they admit a sandbox, " +
+			"so it respects cgroup limits, `reserve`, drained hosts and running sandboxes. What a running sandbox has written to disk counts on top of its limit. The shape's defaults are those of a profile's `limits`.",
 		Attributes: map[string]schema.Attribute{
 			"pool": schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
 			"cpus": schema.Float64Attribute{Optional: true, Validators: []validator.Float64{float64validator.Between(spec.MinMilliCPUs/1000.0, maxAmount)},

@@ -129,6 +129,9 @@ func (m *policyModel) Plan(s *step, prior *policyModel) any {
 			warnOfGains(m.Name.ValueString(), compiled.Gains(before), s.diags)
 		}
 	}
+	if prior != nil && !prior.Name.Equal(m.Name) {
+		warnOfRename(prior.Name.ValueString(), s.diags)
+	}
 	return want
 }
 

@@ -68,3 +68,9 @@ func warnOfGains(name string, gains []string, diags *diag.Diagnostics) {
 	}
 	diags.AddWarning(fmt.Sprintf("Egress policy %q widens access", name), "It newly allows:\n  - "+strings.Join(gains, "\n  - "))
 }
+
+func warnOfRename(old string, diags *diag.Diagnostics) {
+	diags.AddAttributeWarning(path.Root("name"), fmt.Sprintf("Renaming egress policy %q interrupts its sandboxes", old),
+		"Running sandboxes lose their network, and its profiles start nothing on a host until their own rollout gets there. "+
+			"To avoid that, add a second policy, move the profiles to it, and remove this one later.")
+}

@@ -123,10 +123,12 @@ func (r *hostPool) Update(ctx context.Context, req resource.UpdateRequest, resp 
 	ctx, cancel := within(ctx, m.Timeouts.Update, changeTimeout, diags)
 	defer cancel()
 	memory, before, names := recall(ctx, req.Private, diags), readPool(ctx, prior.Ref, diags), touched(m.Status)
+	// Deletions come first, by the old addresses, and may have reached no host.
+	memory.Orphans = append(memory.Orphans, r.shared.Fleet.Missed(before.UID)...)
 	pool := r.join(ctx, &m, before, memory, diags)
 	r.shared.Fleet.Finish(ctx, pool, names)
 	// If the newcomers have failed, the hosts that leave may be all that works.
-	if memory.Leaving = memory.departures(before, pool); !diags.HasError() {
+	if memory.Leaving = memory.departures(before, pool); !diags.HasError() && (len(pool.Hosts) == 0 || countSettled(m.Status) > 0) {
 		memory.Leaving = r.dismiss(ctx, pool, memory.Leaving, memory.Imported, diags)
 	}
 	memory.Imported = memory.Imported && countSettled(m.Status) < len(pool.Hosts)

@@ -134,7 +134,7 @@ func accessAttribute() schema.Attribute {
 		Attributes: map[string]schema.Attribute{
 			"group": schema.StringAttribute{Optional: true, Validators: checked(spec.CheckGroup), MarkdownDescription: "Its members may run sandboxes."},
 			"read_only_group": schema.StringAttribute{Optional: true, Validators: checked(spec.CheckGroup),
-				MarkdownDescription: "Its members may read the host's status, and so serve a `terraform plan` without sudo."},
+				MarkdownDescription: "Its members may read the host's status, and so run `terraform plan` without sudo."},
 		},
 	}
 }

@@ -101,7 +101,7 @@ func (r *member[M, P]) Schema(ctx context.Context, _ resource.SchemaRequest, res
 		name.MarkdownDescription += fmt.Sprintf(" Defaults to `%s`.", r.defaultName)
 	}
 	attributes := map[string]schema.Attribute{
-		"id":       schema.StringAttribute{Computed: true, MarkdownDescription: "Random value from which comes the token that marks what this resource owns on the hosts."},
+		"id":       schema.StringAttribute{Computed: true, MarkdownDescription: "Random ID that marks what this resource owns on the hosts."},
 		"pool":     schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
 		"name":     name,
 		"ref":      schema.StringAttribute{Computed: true, MarkdownDescription: "Opaque value to pass to other resources. It changes with the content."},

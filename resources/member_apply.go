@@ -4,10 +4,11 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"maps"
 	"sync"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
-	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -49,10 +50,6 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 
 	s := &step{ctx: ctx, diags: diags, Shared: r.shared, pool: readPool(ctx, now.Pool, diags)}
 	label := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()
-	if !s.Fleet.Claim(s.pool.UID, r.kind, now.Name.ValueString(), now.ID.ValueString()) {
-		diags.AddAttributeError(path.Root("name"), "Duplicate name", duplicateName(label))
-		return tftypes.Value{}, false
-	}
 	goal, err := planned.Goal(s, prior)
 	if diags.HasError() {
 		return tftypes.Value{}, false
@@ -68,8 +65,25 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 	now.Ref = types.StringValue(ref.String())
 	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), r.want(planned), goal)
 	reportOutcome(label, outcome, diags)
+	if prior != nil {
+		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
+			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
+		}
+	}
 	now.Status = withStatus(now.Status, outcome.Status)
 	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
+}
+
+// leave takes a resource off the pool that it has moved from. The state forgets
+// that pool now, so a failure can only be reported.
+func (r *member[M, P]) leave(ctx context.Context, old, now fleet.Pool, id string, diags *diag.Diagnostics) {
+	for _, host := range now.Hosts {
+		maps.DeleteFunc(old.Hosts, func(_ string, other fleet.Member) bool { return placeOf(other) == placeOf(host) })
+	}
+	if left := r.shared.Fleet.Withdraw(ctx, old, r.kind, id); len(left) > 0 {
+		diags.AddWarning(fmt.Sprintf("Could not take a moved %s off %s of pool %q", r.kind, countHosts(len(left)), old.Name),
+			left.String()+"\n\nIt stays there until the host leaves that pool.")
+	}
 }
 
 // want is what a model with a known ref expects of each host.

@@ -2,6 +2,8 @@ package resources
 
 import (
 	"context"
+	"crypto/rand"
+	"strconv"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
@@ -28,6 +30,7 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	var pool types.Object
 	diags.Append(req.Plan.GetAttribute(ctx, path.Root("pool"), &pool)...)
 	network := fields(ctx, pool)["network"]
+	r.claimName(ctx, text(fields(ctx, pool)["uid"]), req, resp)
 
 	decidable := argumentsKnown(req.Config) && known(network)
 	resp.Plan.Raw = seedComputed(req, decidable && prior != nil)
@@ -46,11 +49,6 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	if identity := planned.Plan(s, prior); identity != nil && !s.postponed {
 		now.Ref = types.StringValue(r.ref(now, identity).String())
 	}
-	// Only a warning: a replacement is planned twice, and ignore_changes can make
-	// the two differ. Claims at plan time are kept apart from those of the apply.
-	if uid := text(fields(ctx, pool)["uid"]); uid != "" && !s.Fleet.Claim("plan "+uid, r.kind, now.Name.ValueString(), spec.Hash(req.Config.Raw.String())) {
-		diags.AddAttributeWarning(path.Root("name"), "Duplicate name", duplicateName(spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()))
-	}
 	changed := now.Ref.IsUnknown() || !now.Ref.Equal(before.Ref)
 	now.Status = planStatus(ctx, pool, before.Pool, before.Status, func(string) bool { return changed })
 	if outputs, ok := any(planned).(reporter); ok && (changed || !known(now.Status)) {
@@ -59,8 +57,23 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	resp.Plan.Raw = withComputed(ctx, tfsdk.State(resp.Plan), planned, diags)
 }
 
-func duplicateName(label string) string {
-	return "Another resource of this pool is also " + label + ", and a host keeps only one of them. Give each its own name."
+// claimName keeps two resources from taking turns at one record, which could
+// put a lax policy in a strict one's place. Terraform plans a replacement twice,
+// and hands the first plan's private state to the second.
+func (r *member[M, P]) claimName(ctx context.Context, uid string, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	const key = "claimant"
+	diags := &resp.Diagnostics
+	var name types.String
+	diags.Append(req.Plan.GetAttribute(ctx, path.Root("name"), &name)...)
+	claimant, problems := req.Private.GetKey(ctx, key)
+	if diags.Append(problems...); claimant == nil {
+		claimant = strconv.AppendQuote(nil, rand.Text())
+		diags.Append(resp.Private.SetKey(ctx, key, claimant)...)
+	}
+	if uid != "" && known(name) && !r.shared.Fleet.Claim(uid, r.kind, name.ValueString(), string(claimant)) {
+		diags.AddAttributeError(path.Root("name"), "Duplicate name", "Another resource of this pool is also "+
+			spec.Ref{Kind: r.kind, Name: name.ValueString()}.Label()+", and a host keeps only one of them. Give each its own name.")
+	}
 }
 
 func everyHost(string) bool { return true }

@@ -58,7 +58,8 @@ func imageAttributes() map[string]schema.Attribute {
 
 		"image_digest": schema.StringAttribute{Computed: true, MarkdownDescription: "Digest in the registry that `image` is pinned to. Null with `source`."},
 		"digests": schema.MapAttribute{Computed: true, ElementType: types.StringType,
-			MarkdownDescription: "SHA-256 digest of the ext4 file, for each architecture in the pool. A host that has other bytes has drifted."},
+			MarkdownDescription: "SHA-256 digest of the ext4 file, for each architecture in the pool. A host that has other bytes has drifted. " +
+				"When the first host of another architecture joins, its digest appears at the next refresh."},
 		"path": schema.StringAttribute{Computed: true,
 			MarkdownDescription: "Path of the ext4 file on every host. It is a link that follows the image's changes. Only root can read the file, and nobody may write to it."},
 	}
@@ -78,6 +79,9 @@ type imageModel struct {
 	Digests     types.Map    `tfsdk:"digests"`
 	Path        types.String `tfsdk:"path"`
 
+	// resolved is the registry's digest. A new one becomes ImageDigest only once a host has
+	// built it, so that pushing a repaired image under the same tag helps.
+	resolved types.String
 	// built is Digests, with what hosts have reported since.
 	built map[string]spec.Digest
 	// promised says that the plan has shown Digests, so that the apply may not add to it.
@@ -92,11 +96,10 @@ func (m *imageModel) Plan(s *step, prior *imageModel) any {
 	if m.ImageDigest.IsUnknown() {
 		return nil
 	}
-	return m.identity(want)
+	return identifyImage(want, m.ImageDigest)
 }
 
-// pin keeps a tag's digest for as long as the same tag is meant. One that no host could
-// build is let go, so that pushing a repaired image under the same tag helps.
+// pin keeps a tag's digest for as long as the same tag is meant.
 func (m *imageModel) pin(prior *imageModel) types.String {
 	ref := clean(registry.ParseReference, m.Image)
 	switch {
@@ -104,8 +107,7 @@ func (m *imageModel) pin(prior *imageModel) types.String {
 		return types.StringNull()
 	case ref.Digest() != "":
 		return types.StringValue(string(ref.Digest()))
-	case prior == nil || prior.Image == nil || clean(registry.ParseReference, prior.Image).String() != ref.String():
-	case len(prior.Digests.Elements()) > 0 || len(prior.Status.Elements()) == 0:
+	case prior != nil && !prior.ImageDigest.IsNull() && clean(registry.ParseReference, prior.Image).String() == ref.String():
 		return prior.ImageDigest
 	}
 	return types.StringUnknown()
@@ -120,8 +122,8 @@ func (m *imageModel) spec(s *step) (spec.Image, localImages) {
 	return want, s.imageSources(m.Source, &want)
 }
 
-func (m *imageModel) identity(want spec.Image) any {
-	return []any{want.Builder, m.ImageDigest.ValueString(), want.Manifests, want.Archives.Digests(), want.Files, want.SizeMiB}
+func identifyImage(want spec.Image, digest types.String) any {
+	return []any{want.Builder, digest.ValueString(), want.Manifests, want.Archives.Digests(), want.Files, want.SizeMiB}
 }
 
 func (m *imageModel) Goal(s *step, _ *imageModel) (fleet.Goal, error) {
@@ -144,7 +146,10 @@ func (m *imageModel) Goal(s *step, _ *imageModel) (fleet.Goal, error) {
 		if err != nil {
 			return goal, err
 		}
-		m.ImageDigest, want.Registry = types.StringValue(string(from.ref.Digest())), new(from.reference())
+		m.resolved, want.Registry = types.StringValue(string(from.ref.Digest())), new(from.reference())
+		if len(s.pool.Hosts) == 0 {
+			m.ImageDigest = m.resolved
+		}
 		if s.pool.Upload {
 			sources = from.uploads(s, or(m.MaxMiB, image.DefaultMaxMiB))
 		} else {
@@ -152,7 +157,7 @@ func (m *imageModel) Goal(s *step, _ *imageModel) (fleet.Goal, error) {
 		}
 	}
 
-	goal.Identity, goal.Spec = m.identity(want), want
+	goal.Identity, goal.Spec = identifyImage(want, m.resolved), want
 	goal.Uploads = func(ctx context.Context, arch string) ([]fleet.Blob, error) {
 		blobs, err := sources(ctx, arch)
 		for _, file := range want.Files {
@@ -183,6 +188,9 @@ func (m *imageModel) learn(arch string, outputs map[string]string) error {
 	got, err := spec.ParseDigest(outputs["digest"])
 	if err != nil {
 		return fmt.Errorf("the host reports no digest of the image: %w", err)
+	}
+	if m.ImageDigest.IsUnknown() {
+		m.ImageDigest = m.resolved
 	}
 	built := m.digests()
 	if want, ok := built[arch]; ok && got != want {

@@ -115,8 +115,11 @@ func warnForgotten(pool fleet.Pool, left fleet.Failures, diags *diag.Diagnostics
 // warnMissed makes one warning of the hosts that destroyed resources stay on.
 func warnMissed(f *fleet.Fleet, pool fleet.Pool, left fleet.Failures, diags *diag.Diagnostics) {
 	if fresh := f.Unreported("remove", pool, left); len(fresh) > 0 {
-		diags.AddWarning(fmt.Sprintf("Could not remove resources from %s of pool %q", countHosts(len(fresh)), pool.Name),
-			fresh.String()+"\n\nThe hosts that were reached remember this. When a plan reaches both, the pool offers to finish the removal.")
+		outlook := "The hosts that were reached remember this. When a plan reaches both, the pool offers to finish the removal."
+		if len(left) == len(pool.Hosts) {
+			outlook = "No host was reached to remember this. Unless this apply also changes the pool, the resources stay until their host leaves it."
+		}
+		diags.AddWarning(fmt.Sprintf("Could not remove resources from %s of pool %q", countHosts(len(fresh)), pool.Name), fresh.String()+"\n\n"+outlook)
 	}
 }
 

@@ -6,9 +6,6 @@
 package agent
 
 import (
-	"context"
-	"errors"
-
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/api"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engine"
@@ -35,8 +32,9 @@ func NewEngine() *engine.Engine {
 			spec.KindPolicy:      egress.Subject{},
 			spec.KindProfile:     profile.Subject{},
 		},
-		StopSandboxes: func(ctx context.Context) error { return errors.Join(sandbox.StopAll(ctx), engines.StopAll(ctx)) },
-		Load:          api.Daemon().Load,
+		StopSandboxes:  sandbox.StopAll,
+		StopContainers: engines.StopAll,
+		Load:           api.Daemon().Load,
 	}
 }
 

@@ -55,6 +55,9 @@ func (h *Host) post(ctx context.Context, path string, argument, result any) erro
 	if err := h.privileged(ctx); err != nil {
 		return err
 	}
+	if path != spec.PathRemove && path != spec.PathResolve { // the rest keep the host's lock
+		h.fleet.holders.Store(h.machine(), h.link)
+	}
 	body, err := json.Marshal(argument)
 	if err != nil {
 		return err

@@ -34,6 +34,8 @@ type Fleet struct {
 	links    memo[linkKey, *link]
 	binaries memo[string, func() ([]byte, error)]
 	rollouts memo[string, *rollout] // by the pool's uid
+	holders  sync.Map               // the *link that has changed each machine
+	missed   sync.Map               // the pool's uid, by the token of a resource that was left on a host
 	claims   sync.Map
 	warned   sync.Map
 	spool    spool

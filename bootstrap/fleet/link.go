@@ -142,6 +142,18 @@ func (h *Host) Keys() (host, bastion string) {
 	return h.link.conn.HostKey(), h.link.conn.BastionKey()
 }
 
+// machine is the same over all links to a host. The host must have been seen.
+func (h *Host) machine() [2]string { return [2]string{h.link.conn.HostKey(), h.Seen().Boot} }
+
+// lockHolder returns the host as this apply has changed it, or as it is.
+func (h *Host) lockHolder() *Host {
+	held, _ := h.fleet.holders.Load(h.machine())
+	if l, ok := held.(*link); ok {
+		return &Host{Name: h.Name, drain: h.drain, fleet: h.fleet, link: l}
+	}
+	return h
+}
+
 // Seen returns the latest report, or nil. It never connects.
 func (h *Host) Seen() *spec.Report { return h.link.report.Load() }
 

@@ -44,7 +44,7 @@ func (f *Fleet) member(m Membership, host string) Want {
 // SurveyMembers is Survey for the pool itself. It also sets m.Orphans.
 func (f *Fleet) SurveyMembers(ctx context.Context, m *Membership, last map[string]Status) (map[string]Status, Failures) {
 	f.readAll(ctx, m.Pool)
-	m.Orphans = f.orphans(m.Pool)
+	m.Orphans = f.orphans(m.Pool, m.Orphans)
 	return f.Survey(ctx, m.Pool, last, func(host string) Want {
 		want := f.member(*m, host)
 		check := want.Check

@@ -13,39 +13,83 @@ import (
 // pool can take it off those hosts when they are back.
 func (f *Fleet) Remove(ctx context.Context, pool Pool, kind spec.Kind, id string) Failures {
 	remove := func(names []string, removal spec.Removal) Failures {
-		return collect(Each(f, pool, names, func(h *Host) error {
-			_, err := h.change(ctx, spec.PathRemove, removal)
-			return err
-		}))
+		return collect(Each(f, pool, names, func(h *Host) error { return h.remove(ctx, removal) }))
 	}
 	missed := remove(pool.Names(), spec.Removal{Kind: kind, Token: spec.Token(id)})
 	if len(missed) > 0 && !missed.Blocks(len(pool.Hosts)) && ctx.Err() == nil {
+		f.missed.Store(spec.Token(id), pool.UID)
 		witnesses := slices.DeleteFunc(pool.Names(), func(name string) bool {
 			return missed[name] != nil || !f.Host(pool, name).Seen().InPool(pool.UID)
 		})
 		remove(witnesses, spec.Removal{Kind: kind, Destroyed: id})
 	}
-	// A host with no agent has most likely been wiped, which needs no warning.
-	maps.DeleteFunc(missed, func(_ string, failure *spec.Failure) bool { return failure.Code == spec.NoAgent })
-	return missed
+	return missed.exceptWiped()
+}
+
+// Withdraw is Remove for a resource that lives on in another pool. It spares the
+// hosts that have gone there too, and no host learns the ID.
+func (f *Fleet) Withdraw(ctx context.Context, pool Pool, kind spec.Kind, id string) Failures {
+	return collect(Each(f, pool, pool.Names(), func(h *Host) error {
+		if report, err := h.Report(ctx); err != nil || !report.InPool(pool.UID) {
+			return err
+		}
+		return h.remove(ctx, spec.Removal{Kind: kind, Token: spec.Token(id)})
+	})).exceptWiped()
+}
+
+// exceptWiped drops the hosts with no agent, which most likely have nothing else.
+func (f Failures) exceptWiped() Failures {
+	maps.DeleteFunc(f, func(_ string, failure *spec.Failure) bool { return failure.Code == spec.NoAgent })
+	return f
+}
+
+// remove goes over the link that holds the host's lock, if this apply has one.
+// Terraform deletes with the old state, which may describe another login.
+func (h *Host) remove(ctx context.Context, removal spec.Removal) error {
+	if _, err := h.Report(ctx); err != nil {
+		return err
+	}
+	via := h.lockHolder()
+	_, err := via.change(ctx, spec.PathRemove, removal)
+	if now := h.lockHolder(); spec.CodeOf(err) == spec.Busy && now.link != via.link {
+		_, err = now.change(ctx, spec.PathRemove, removal)
+	}
+	return err
+}
+
+// Missed returns the tokens of the resources that this apply could not take off
+// every host of a pool.
+func (f *Fleet) Missed(uid string) []string {
+	var tokens []string
+	for token, pool := range f.missed.Range {
+		if text, _ := token.(string); pool == uid {
+			tokens = append(tokens, text)
+		}
+	}
+	return tokens
 }
 
 // orphans returns the tokens of the destroyed resources that hosts still have,
-// going by the reports that have been read.
-func (f *Fleet) orphans(pool Pool) []string {
-	destroyed, held := map[string]bool{}, map[string]bool{}
+// going by the reports that have been read. Those known from before stay while a
+// host is unread.
+func (f *Fleet) orphans(pool Pool, before []string) []string {
+	destroyed, held := slices.Clone(before), map[string]bool{}
 	for name := range pool.Hosts {
-		if report := f.Host(pool, name).Seen(); report != nil {
-			for _, id := range report.Destroyed {
-				destroyed[spec.Token(id)] = true
+		report := f.Host(pool, name).Seen()
+		if report == nil {
+			for _, token := range before {
+				held[token] = true
 			}
-			for _, object := range report.Objects {
-				held[object.Token] = true
-			}
+			continue
+		}
+		for _, id := range report.Destroyed {
+			destroyed = append(destroyed, spec.Token(id))
+		}
+		for _, object := range report.Objects {
+			held[object.Token] = true
 		}
 	}
-	maps.DeleteFunc(held, func(token string, _ bool) bool { return !destroyed[token] })
-	return slices.Sorted(maps.Keys(held))
+	return slices.Compact(slices.Sorted(slices.Values(slices.DeleteFunc(destroyed, func(token string) bool { return !held[token] }))))
 }
 
 // Blocks says whether the failures of a removal from a number of hosts must

@@ -68,6 +68,11 @@ func (w Want) gap(report *spec.Report) (reason string, state State) {
 	case len(object.Differences) > 0:
 		return spec.Printable(strings.Join(object.Differences, "; ")), Drifted
 	}
+	for _, other := range report.Objects {
+		if other.Became(w.Ref, w.Token) {
+			return "the host still has it as " + other.Label(), Drifted
+		}
+	}
 	if w.Check != nil {
 		if err := w.Check(report, object); err != nil {
 			return spec.AsFailure(err).Reason(), statusAfterCheck(err)

@@ -57,6 +57,11 @@ func (r *Report) Find(kind Kind, name string) (Object, bool) {
 	return Object{}, false
 }
 
+// Became says that the object is a resource under the name that it had before.
+func (o Object) Became(now Ref, token string) bool {
+	return o.Kind == now.Kind && o.Token == token && o.Name != now.Name && o.Kind != KindPool
+}
+
 // InPool says that the host belongs to the pool with a uid.
 func (r *Report) InPool(uid string) bool {
 	pool, found := r.Find(KindPool, "")

@@ -80,6 +80,9 @@ func ParseMountTarget(text string) (string, error) {
 			return "", fmt.Errorf("%s belongs to the sandbox itself: mount it somewhere else", own)
 		}
 	}
+	if target == "/tmp" {
+		return "", errors.New("/tmp must stay writable: mount it beneath /tmp, or somewhere else")
+	}
 	return target, err
 }
 

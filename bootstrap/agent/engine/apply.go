@@ -19,10 +19,10 @@ import (
 const undoTimeout = 10 * time.Minute
 
 // change runs one change with the host to itself, and reports the result.
-func (e *Engine) change(ctx context.Context, progress Progress, run func() error) (spec.Report, error) {
+func (e *Engine) change(ctx context.Context, lock func(context.Context) error, progress Progress, run func() error) (spec.Report, error) {
 	e.changing.Lock()
 	defer e.changing.Unlock()
-	if err := e.lock.take(ctx); err != nil {
+	if err := lock(ctx); err != nil {
 		return spec.Report{}, err
 	}
 	if _, err := store.Records(""); err != nil { // such as a newer format
@@ -40,7 +40,7 @@ func (e *Engine) change(ctx context.Context, progress Progress, run func() error
 
 // Apply makes the host match a change, or leaves it as it was.
 func (e *Engine) Apply(ctx context.Context, change spec.Change, progress Progress) (spec.Report, error) {
-	return e.change(ctx, progress, func() error {
+	return e.change(ctx, e.lock.keep, progress, func() error {
 		if err := e.admit(change); err != nil {
 			return err
 		}
@@ -50,6 +50,7 @@ func (e *Engine) Apply(ctx context.Context, change spec.Change, progress Progres
 		if previous, err := store.Record(record.Kind, record.Name); err == nil {
 			job.Previous = &previous
 		}
+		job.Renamed = formerSelf(record)
 		if e.adoptable(ctx, job) {
 			record.Result = job.Previous.Result
 			if err := store.Save(record); err != nil {
@@ -59,10 +60,19 @@ func (e *Engine) Apply(ctx context.Context, change spec.Change, progress Progres
 			return err
 		}
 		// A resource that was renamed has left a record under its old name.
-		return e.removeWhere(ctx, func(old spec.Record) bool {
-			return old.Kind == record.Kind && old.Token == record.Token && old.Name != record.Name
-		})
+		return e.removeWhere(ctx, func(old spec.Record) bool { return old.Object().Became(record.Ref, record.Token) })
 	})
+}
+
+// formerSelf returns the record that a renamed resource has under its old name, or nil.
+func formerSelf(record spec.Record) *spec.Record {
+	records, _ := store.Records(record.Kind) // the change has checked that they can be read
+	for _, old := range records {
+		if old.Object().Became(record.Ref, record.Token) {
+			return &old
+		}
+	}
+	return nil
 }
 
 // admit checks that the change comes from the pool that owns the host.
@@ -141,18 +151,27 @@ func (e *Engine) undo(ctx context.Context, tried spec.Record, progress Progress)
 		}
 	case err != nil:
 		err = s.Remove(ctx, tried)
-	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to go back to
-		progress("going back to the previous %s", saved.Label())
-		if saved.Result, err = s.Apply(ctx, &subject.Job{Record: saved, Previous: &tried, Blobs: &e.blobs, Progress: progress}); err == nil {
-			err = store.Save(saved)
+		if former := formerSelf(tried); former != nil && err == nil {
+			err = e.restore(ctx, *former, tried, progress)
 		}
+	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to go back to
+		err = e.restore(ctx, saved, tried, progress)
 	}
 	return errors.Join(err, store.ClearIntent())
 }
 
+func (e *Engine) restore(ctx context.Context, saved, tried spec.Record, progress Progress) (err error) {
+	progress("going back to the previous %s", saved.Label())
+	job := &subject.Job{Record: saved, Previous: &tried, Blobs: &e.blobs, Progress: progress}
+	if saved.Result, err = e.Subjects[saved.Kind].Apply(ctx, job); err != nil {
+		return err
+	}
+	return store.Save(saved)
+}
+
 // Finish marks the pool as saved by Terraform, which closes the host to others.
 func (e *Engine) Finish(ctx context.Context, uid string, progress Progress) (spec.Report, error) {
-	return e.change(ctx, progress, func() error {
+	return e.change(ctx, e.lock.keep, progress, func() error {
 		pool, err := store.Record(spec.KindPool, "")
 		if err != nil || pool.Token != uid || pool.Outputs == nil {
 			return spec.NotInPool()

@@ -31,6 +31,9 @@ type Engine struct {
 	Subjects map[spec.Kind]subject.Subject
 	// StopSandboxes ends every sandbox, and returns once nothing of them is left.
 	StopSandboxes func(context.Context) error
+	// StopContainers does the same for those of Docker and the like. If it fails,
+	// they may still need their runtime and their policy.
+	StopContainers func(context.Context) error
 	// Load asks the daemon what the sandboxes are doing.
 	Load func(context.Context) (spec.Load, error)
 
@@ -93,7 +96,7 @@ func (e *Engine) Resolve(ctx context.Context, question spec.Question, progress P
 // Missing returns the digests of the blobs that the host lacks. Those that it
 // has are kept until a change has used them.
 func (e *Engine) Missing(ctx context.Context, digests []spec.Digest) ([]spec.Digest, error) {
-	if err := e.lock.take(ctx); err != nil {
+	if err := e.lock.keep(ctx); err != nil {
 		return nil, err
 	}
 	return slices.DeleteFunc(digests, e.blobs.Has), nil
@@ -101,7 +104,7 @@ func (e *Engine) Missing(ctx context.Context, digests []spec.Digest) ([]spec.Dig
 
 // Receive stores an upload.
 func (e *Engine) Receive(ctx context.Context, digest spec.Digest, content io.Reader) error {
-	if err := e.lock.take(ctx); err != nil {
+	if err := e.lock.keep(ctx); err != nil {
 		return err
 	}
 	if err := e.blobs.Add(digest, content); err != nil {

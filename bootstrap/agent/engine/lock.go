@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -25,6 +26,7 @@ const lockPatience = 10 * time.Second
 type hostLock struct {
 	mu   sync.Mutex
 	file *os.File
+	kept atomic.Bool
 }
 
 func (l *hostLock) take(ctx context.Context) error {
@@ -50,10 +52,18 @@ func (l *hostLock) take(ctx context.Context) error {
 	return nil
 }
 
-func (l *hostLock) taken() bool {
+// keep is take, for the rest of the session.
+func (l *hostLock) keep(ctx context.Context) error {
+	l.kept.Store(true)
+	return l.take(ctx)
+}
+
+func (l *hostLock) releaseUnlessKept() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.held()
+	if !l.kept.Load() {
+		l.drop()
+	}
 }
 
 // held also notices that the file was deleted, as happens when a pool is removed.
@@ -81,10 +91,14 @@ func tryLock() (*os.File, error) {
 	return f, nil
 }
 
-// release leaves nothing behind on a host that has no pool.
 func (l *hostLock) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	l.drop()
+}
+
+// drop leaves nothing behind on a host that has no pool.
+func (l *hostLock) drop() {
 	if l.held() {
 		_ = os.Remove(layout.Lock)
 		_ = os.Remove(layout.Run) // fails unless it is empty

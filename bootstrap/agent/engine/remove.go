@@ -22,10 +22,12 @@ var removalOrder = []spec.Kind{spec.KindProfile, spec.KindGVisor, spec.KindFirec
 func (e *Engine) Remove(ctx context.Context, removal spec.Removal, progress Progress) (spec.Report, error) {
 	// Terraform removes through the connection that the old state describes. If
 	// the rest of the apply connects another way, it must not find that one's lock.
-	if !e.lock.taken() {
-		defer e.Close()
-	}
-	return e.change(ctx, progress, func() error {
+	defer func() {
+		e.changing.Lock()
+		defer e.changing.Unlock()
+		e.lock.releaseUnlessKept()
+	}()
+	return e.change(ctx, e.lock.take, progress, func() error {
 		if removal.Destroyed != "" {
 			return store.NoteDestroyed(removal.Destroyed)
 		}
@@ -100,6 +102,9 @@ func (e *Engine) sweep(ctx context.Context, pool spec.Record) error {
 		}
 		if err := e.StopSandboxes(ctx); err != nil { // with no profile, none can start
 			problems = append(problems, fmt.Errorf("stop the sandboxes: %w", err))
+		}
+		if err := e.StopContainers(ctx); err != nil {
+			return errors.Join(append(problems, err)...)
 		}
 	}
 	if err := errors.Join(problems...); err != nil {

@@ -14,6 +14,8 @@ import (
 	"strings"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 )
 
 const resolvConf = "/etc/resolv.conf"
@@ -28,11 +30,7 @@ type bundle struct {
 
 func readBundle(dir string) (*bundle, error) {
 	b := &bundle{file: filepath.Join(dir, "config.json")}
-	data, err := os.ReadFile(b.file)
-	if err == nil {
-		err = json.Unmarshal(data, &b.Spec)
-	}
-	if err != nil {
+	if err := store.ReadJSON(b.file, &b.Spec); err != nil {
 		return nil, fmt.Errorf("read the container's configuration: %w", err)
 	}
 	return b, nil

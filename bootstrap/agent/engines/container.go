@@ -4,7 +4,6 @@ package engines
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -13,6 +12,7 @@ import (
 	"regexp"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engines/config"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -62,11 +62,7 @@ func (c container) command(ctx context.Context, args ...string) *exec.Cmd {
 }
 
 func (c container) save() error {
-	data, err := json.Marshal(c)
-	if err != nil {
-		return err
-	}
-	if err := store.WriteFile(c.path("container.json"), data, 0o600); err != nil {
+	if err := store.WriteJSON(c.path("container.json"), c, 0o600); err != nil {
 		return err
 	}
 	return store.Hold(c.key(), c.Bundle)
@@ -95,8 +91,8 @@ func findContainer(engine spec.Engine, id string) (container, bool) {
 }
 
 func readContainer(dir string) (c container, found bool) {
-	data, err := os.ReadFile(filepath.Join(dir, "container.json"))
-	return c, err == nil && json.Unmarshal(data, &c) == nil
+	err := store.ReadJSON(filepath.Join(dir, "container.json"), &c)
+	return c, err == nil
 }
 
 func containers() []container {
@@ -112,12 +108,19 @@ func containers() []container {
 
 // StopAll kills the containers that engines run on our runtimes, and gives the
 // engines time to clear up after them. It is for a host that leaves its pool:
-// once the agent is gone, an engine could not end them any more.
+// once the agent is gone, an engine could not end them any more. It touches
+// nothing while one of the runtimes is an engine's default.
 func StopAll(ctx context.Context) error {
-	launchers, _ := filepath.Glob(filepath.Join(launchersDir, "*", settingsName))
+	for _, l := range launchers() {
+		if e, known := (Runtime{Name: l.runtime}).engines()[l.engine]; known {
+			if _, _, err := e.file().without(l.program()); errors.Is(err, config.ErrDefault) {
+				return spec.Fail(fmt.Sprintf("unregister from %s", l.engine), err, "")
+			}
+		}
+	}
 	var problems []error
-	for _, path := range launchers {
-		problems = append(problems, store.Remove(path)) // or a restart policy would bring them back
+	for _, l := range launchers() {
+		problems = append(problems, store.Remove(l.path(settingsName))) // or a restart policy would bring them back
 	}
 	// An engine that is down or has lost track of one is not waited for longer.
 	_ = eventually(ctx, func() error {

@@ -14,9 +14,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engines/config"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
@@ -67,12 +65,9 @@ func (r Runtime) Register(ctx context.Context) error {
 
 // UnregisterAll takes out the entries of every runtime that has a launcher.
 func UnregisterAll(ctx context.Context) error {
-	launchers, _ := os.ReadDir(launchersDir) // absent unless something was registered
 	var problems []error
-	for _, l := range launchers {
-		if _, runtime, ok := strings.Cut(l.Name(), "."); ok {
-			problems = append(problems, Runtime{Name: runtime}.Register(ctx))
-		}
+	for _, l := range launchers() {
+		problems = append(problems, Runtime{Name: l.runtime}.Register(ctx))
 	}
 	return errors.Join(problems...)
 }
@@ -99,6 +94,9 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 }
 
 func unregister(ctx context.Context, e engine, l launcher) error {
+	if err := e.file().removeStaged(); err != nil {
+		return err
+	}
 	data, edited, err := e.file().without(l.program())
 	if errors.Is(err, config.ErrDefault) {
 		return err // without its launcher, the engine could start nothing by default

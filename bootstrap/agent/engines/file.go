@@ -4,6 +4,7 @@ package engines
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"io/fs"
 	"net/url"
@@ -87,6 +88,12 @@ func (f configFile) write(data []byte) error {
 	}
 	owner, _ := info.Sys().(*syscall.Stat_t)
 	return os.Chown(target, int(owner.Uid), int(owner.Gid))
+}
+
+// removeStaged deletes what an interrupted write has left.
+func (f configFile) removeStaged() error {
+	target, _ := filepath.EvalSymlinks(f.path)
+	return store.RemoveStaged(cmp.Or(target, f.path))
 }
 
 // deleteCreated deletes a file, and the empty directories that were made for it.

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engines/config"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
@@ -35,6 +36,18 @@ type settings struct {
 	Bundle   string `json:"bundle"`
 	Platform string `json:"platform"`
 	Policy   string `json:"policy,omitempty"`
+}
+
+// launchers lists those that are on the host.
+func launchers() []launcher {
+	dirs, _ := os.ReadDir(launchersDir) // absent unless something was registered
+	var all []launcher
+	for _, dir := range dirs {
+		if engine, runtime, ok := strings.Cut(dir.Name(), "."); ok {
+			all = append(all, launcher{runtime, spec.Engine(engine)})
+		}
+	}
+	return all
 }
 
 func (l launcher) id() string { return string(l.engine) + "." + l.runtime }
@@ -131,11 +144,9 @@ func (l launcher) remove() error {
 
 func (l launcher) settings() (settings, error) {
 	var s settings
-	data, err := os.ReadFile(l.path(settingsName))
+	err := store.ReadJSON(l.path(settingsName), &s)
 	if errors.Is(err, fs.ErrNotExist) {
 		return s, fmt.Errorf("gVisor runtime %q is no longer registered with %s", l.runtime, l.engine)
-	} else if err != nil {
-		return s, err
 	}
-	return s, json.Unmarshal(data, &s)
+	return s, err
 }

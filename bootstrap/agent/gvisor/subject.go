@@ -66,6 +66,11 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 				"Choose a release that supports this host's kernel, or another platform.")
 		}
 	}
+	if job.Renamed != nil { // its entries have the names that ours need
+		if err := s.Remove(ctx, *job.Renamed); err != nil {
+			return spec.Result{}, err
+		}
+	}
 	return record.Result, offered(record, settings).Register(ctx)
 }
 

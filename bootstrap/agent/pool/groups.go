@@ -7,10 +7,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
@@ -23,14 +25,30 @@ import (
 // deleted with the pool.
 const madeGroups = layout.Data + "/groups"
 
+// groupsByOutput names the groups that are set, by the output for their number.
+func groupsByOutput(groups spec.Access) map[string]string {
+	names := map[string]string{access.OutputGroup: groups.Group, access.OutputReadOnlyGroup: groups.ReadOnlyGroup}
+	maps.DeleteFunc(names, func(_, name string) bool { return name == "" })
+	return names
+}
+
+// groupDifferences matters because callers are checked by the recorded numbers.
+func groupDifferences(ctx context.Context, groups spec.Access, outputs map[string]string) []string {
+	var differences []string
+	for output, name := range groupsByOutput(groups) {
+		if gid, err := lookUpGroup(ctx, name); err != nil || gid != outputs[output] {
+			differences = append(differences, fmt.Sprintf("the group %q is missing or has another number", name))
+		}
+	}
+	slices.Sort(differences)
+	return differences
+}
+
 // ensureGroups creates the groups that are missing, and returns their numbers
 // as outputs.
 func ensureGroups(ctx context.Context, groups spec.Access) (map[string]string, error) {
 	outputs := map[string]string{}
-	for output, name := range map[string]string{access.OutputGroup: groups.Group, access.OutputReadOnlyGroup: groups.ReadOnlyGroup} {
-		if name == "" {
-			continue
-		}
+	for output, name := range groupsByOutput(groups) {
 		gid, err := ensureGroup(ctx, name)
 		if err != nil {
 			return nil, spec.Fail(fmt.Sprintf("create the group %q", name), err, "Create it on the host, then apply again.")

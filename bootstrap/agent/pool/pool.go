@@ -31,7 +31,7 @@ func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 		return []string{err.Error()}
 	}
 	agent := spec.Digest(record.Outputs[spec.OutputAgent])
-	differences := slices.Concat(pool.Require.Unmet(facts), linkDifferences(agent), service.Differences())
+	differences := slices.Concat(pool.Require.Unmet(facts), linkDifferences(agent), service.Differences(), groupDifferences(ctx, pool.Access, record.Outputs))
 	if err := checkService(ctx, agent); err != nil {
 		differences = append(differences, err.Error())
 	}
@@ -90,7 +90,7 @@ func makeDirectories() error {
 
 // Remove deletes the agent last, so that an interrupted removal can be repeated.
 func (Subject) Remove(ctx context.Context, _ spec.Record) error {
-	if err := errors.Join(service.Remove(ctx), removeGroups(ctx), unlink()); err != nil {
+	if err := errors.Join(service.Remove(ctx), removeGroups(ctx), unlink(), store.RemoveStaged(layout.Command)); err != nil {
 		return err
 	}
 	for _, dir := range []string{layout.Data, layout.Run, layout.Programs} {

@@ -47,7 +47,7 @@ func Collect(shelves ...string) error {
 			used[path] = true
 		}
 	}
-	candidates, _ := filepath.Glob(filepath.Join(layout.Records, ".staging-*"))
+	candidates := stagedIn(layout.Records)
 	for _, shelf := range shelves {
 		entries, _ := filepath.Glob(filepath.Join(shelf, "*"))
 		candidates = append(candidates, entries...)

@@ -3,9 +3,6 @@
 package store
 
 import (
-	"encoding/json"
-	"os"
-
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -20,7 +17,7 @@ type destroyed struct {
 // Destroyed returns the IDs that were noted last, or none if they cannot be read.
 func Destroyed() []string {
 	var list destroyed
-	if data, err := os.ReadFile(layout.Destroyed); err != nil || json.Unmarshal(data, &list) != nil {
+	if ReadJSON(layout.Destroyed, &list) != nil {
 		return nil
 	}
 	return list.IDs
@@ -30,9 +27,5 @@ func Destroyed() []string {
 // resource's own Terraform state is gone, so nothing else can.
 func NoteDestroyed(id string) error {
 	ids := append(Destroyed(), id)
-	data, err := json.Marshal(destroyed{Format: spec.Format, IDs: ids[max(len(ids)-maxDestroyed, 0):]})
-	if err != nil {
-		return err
-	}
-	return WriteFile(layout.Destroyed, data, 0o600)
+	return WriteJSON(layout.Destroyed, destroyed{Format: spec.Format, IDs: ids[max(len(ids)-maxDestroyed, 0):]}, 0o600)
 }

@@ -8,6 +8,7 @@ package store
 
 import (
 	"crypto/rand"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -15,9 +16,29 @@ import (
 	"path/filepath"
 )
 
+const stagingPrefix = ".sandfleet-staging-"
+
 // stagingName returns an unused name beside path.
 func stagingName(path string) string {
-	return filepath.Join(filepath.Dir(path), ".staging-"+rand.Text()[:12])
+	return filepath.Join(filepath.Dir(path), stagingPrefix+rand.Text()[:12])
+}
+
+func stagedIn(dir string) []string {
+	staged, _ := filepath.Glob(filepath.Join(dir, stagingPrefix+"*"))
+	return staged
+}
+
+// RemoveStaged deletes what a killed agent left half written beside some paths.
+// It is for other people's directories, which no collection or removal of ours
+// empties. The caller holds the host's lock.
+func RemoveStaged(paths ...string) error {
+	var problems []error
+	for _, path := range paths {
+		for _, staged := range stagedIn(filepath.Dir(path)) {
+			problems = append(problems, Remove(staged))
+		}
+	}
+	return errors.Join(problems...)
 }
 
 // WriteFile replaces a file at once, and makes its directory if need be.
@@ -32,6 +53,27 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 		return err
 	}
 	return syncPath(filepath.Dir(path))
+}
+
+// WriteJSON is WriteFile for a value.
+func WriteJSON(path string, value any, mode fs.FileMode) error {
+	data, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	return WriteFile(path, data, mode)
+}
+
+// ReadJSON decodes a file into value. Its errors name the file.
+func ReadJSON(path string, value any) error {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	if err := json.Unmarshal(data, value); err != nil {
+		return fmt.Errorf("read %s: %w", path, err)
+	}
+	return nil
 }
 
 // replace syncs nothing itself.

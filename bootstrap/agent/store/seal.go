@@ -4,7 +4,6 @@ package store
 
 import (
 	"crypto/sha256"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -73,19 +72,12 @@ func writeSeal(dir string, known Known) error {
 		}
 		s.Files[name] = sealed{Mode: info.Mode(), Size: info.Size(), Stamp: stamp(info), Digest: digest}
 	}
-	data, err := json.Marshal(s)
-	if err != nil {
-		return err
-	}
-	return WriteFile(filepath.Join(dir, sealName), data, 0o644)
+	return WriteJSON(filepath.Join(dir, sealName), s, 0o644)
 }
 
 func readSeal(dir string) (seal, error) {
 	var s seal
-	data, err := os.ReadFile(filepath.Join(dir, sealName))
-	if err == nil {
-		err = json.Unmarshal(data, &s)
-	}
+	err := ReadJSON(filepath.Join(dir, sealName), &s)
 	return s, err
 }
 

@@ -50,6 +50,9 @@ type Job struct {
 	Record spec.Record
 	// Previous is the last record that was applied or tried, or nil.
 	Previous *spec.Record
+	// Renamed is the record that this resource has under its old name, or nil.
+	// The engine removes it after the change, and applies it again after a failure.
+	Renamed *spec.Record
 	// Secrets come from the provider block, and must never be stored.
 	Secrets json.RawMessage
 	Blobs   *store.Blobs

@@ -101,7 +101,7 @@ func (u Unit) Remove(ctx context.Context) error {
 		return fmt.Errorf("stop %s: %w", u.Name, err)
 	}
 	_ = conn.ResetFailedUnitContext(ctx, u.Name)
-	if err := errors.Join(store.Remove(u.link()), store.Remove(u.path())); err != nil || absent {
+	if err := errors.Join(store.Remove(u.link()), store.Remove(u.path()), store.RemoveStaged(u.link(), u.path())); err != nil || absent {
 		return err
 	}
 	return conn.ReloadContext(ctx)

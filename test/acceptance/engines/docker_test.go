@@ -68,6 +68,29 @@ func TestDocker(t *testing.T) {
 		tf.AssertEmptyPlan(t)
 	})
 
+	t.Run("the runtime is renamed", func(t *testing.T) {
+		renamed := func(engines string) string {
+			return strings.Replace(register(t, engines), "register =", "name = \"new\"\nregister =", 1)
+		}
+		tf.Write(t, pool, renamed(`docker = { name = "other", unfiltered = true }, podman = { unfiltered = true }`))
+		host.WriteFile(t, "/etc/containers/containers.conf", "not TOML", 0o644)
+		tf.ApplyFails(t, "register with podman")
+		host.Run(t, "rm /etc/containers/containers.conf")
+		web.assertReach(t, host, run, "gvisor allowed")
+		tf.Write(t, pool, renamed(filtered))
+		tf.Apply(t)
+		web.assertReach(t, host, run, "gvisor allowed")
+	})
+
+	t.Run("Docker's default runtime outlives an uninstall", func(t *testing.T) {
+		host.Run(t, `cp -p `+dockerFile+` /root/saved; sed -i '1s/{/{"default-runtime": "runsc",/' `+dockerFile)
+		if result := host.Exec(t, "sandfleet uninstall --yes"); result.Code == 0 || !strings.Contains(result.Stderr, "another default") {
+			t.Errorf("uninstall: %s", result)
+		}
+		web.assertReach(t, host, run, "gvisor allowed")
+		host.Run(t, "mv /root/saved "+dockerFile)
+	})
+
 	t.Run("a running container keeps its release and its filter", func(t *testing.T) {
 		host.Run(t, "docker run -d --name old --restart=always --runtime=runsc "+image)
 		loose := strings.ReplaceAll(register(t, "docker = { unfiltered = true }"), lab.GVisorZstd, lab.Runsc)

@@ -39,6 +39,15 @@ func TestDayTwo(t *testing.T) {
 			map[string]string{pool: "a", image: "a", policy: "a", profile: "a"}, []string{"rootfs.ext4 is missing", "sandfleet.service is not running"},
 		},
 		{
+			"the callers' group gets another number",
+			"groupmod --gid 4242 sandfleet", map[string]string{pool: "a"}, []string{"is missing or has another number"},
+		},
+		{
+			"a rename was cut short",
+			`cd /var/lib/sandfleet/records; sed '0,/"name": "test"/s//"name": "old"/' profile.test.json >profile.old.json`,
+			map[string]string{profile: "a"}, []string{"the host still has it as profile"},
+		},
+		{
 			"the host is wiped",
 			"sandfleet uninstall --yes", all("a"), []string{"the agent is not installed"},
 		},

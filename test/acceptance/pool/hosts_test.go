@@ -114,9 +114,11 @@ func TestMistypedAddressWipesNothing(t *testing.T) {
 	tf.Apply(t)
 	aUnchanged := unchanged(t, a)
 
-	// A successor that fails, under another name and then within the budget.
+	// A successor that fails, beyond the budget and within it, under another name and under the same.
 	tf.Write(t, impatient(t), harness.PoolOf([]string{entry("next", spare)}))
 	tf.ApplyFails(t, `host "next"`)
+	tf.Write(t, impatient(t), harness.PoolOf([]string{entry("next", spare)}, "rollout = { max_failed_hosts = 1 }"))
+	tf.Apply(t)
 	tf.Write(t, impatient(t), harness.Pool(hosts[1:], "rollout = { max_failed_hosts = 1 }"))
 	tf.Apply(t)
 	assertStates(t, tf, pool, "a=unreachable")
@@ -155,4 +157,17 @@ func TestRemovalCatchesUpWithAHostThatWasAway(t *testing.T) {
 	tf.Write(t, impatient(t), harness.Pool(hosts[:1]))
 	tf.Apply(t)
 	b.AssertClean(t)
+}
+
+func TestRemovalFollowsAHostToItsNewAddress(t *testing.T) {
+	t.Parallel()
+	host := lab.NewHost(t)
+	tf := harness.New(t, impatient(t), harness.PoolOf([]string{fmt.Sprintf("a = { address = %q, host_key = %q }", host.Address6, host.HostKey)}), harness.Policy())
+	tf.Apply(t)
+	host.Run(t, "echo ListenAddress "+host.Address+" >/etc/ssh/sshd_config.d/moved.conf; systemctl restart ssh")
+	tf.Write(t, impatient(t), harness.Pool([]*lab.Host{host}))
+	tf.Apply(t).AssertSays(t, "No host was reached to remember this")
+	tf.Apply(t)
+	host.Run(t, "test ! -e /var/lib/sandfleet/records/policy.test.json")
+	tf.AssertEmptyPlan(t)
 }

@@ -50,7 +50,7 @@ func TestOwnership(t *testing.T) {
 
 	t.Run("a renamed resource leaves no twin", func(t *testing.T) {
 		second.Write(t, strings.ReplaceAll(config, "pool = sandfleet_host_pool.test.ref\n  name = \"test\"", "pool = sandfleet_host_pool.test.ref\nname = \"new\""))
-		second.Apply(t).AssertSays(t, "0 added, 3 changed, 0 destroyed")
+		second.Apply(t).AssertSays(t, "0 added, 3 changed, 0 destroyed", `Renaming egress policy "test" interrupts`)
 		if records := host.Run(t, "cd /var/lib/sandfleet/records; echo *"); records != "gvisor.gvisor.json image.new.json policy.new.json pool.json profile.new.json" {
 			t.Errorf("records: %s", records)
 		}
@@ -113,7 +113,22 @@ func TestAwkwardApplies(t *testing.T) {
 
 	t.Run("two resources with one name", func(t *testing.T) {
 		tf.ApplyFails(t, `Another resource of this pool is also policy "test"`)
-		tf.Plan(t).AssertSays(t, "Warning: Duplicate name")
+		tf.Write(t, impatient(t), harness.Pool(hosts))
+		tf.Apply(t)
+		strict := harness.Policy("lifecycle { ignore_changes = [mode] }")
+		tf.Write(t, impatient(t), harness.Pool(hosts), strict)
+		tf.Apply(t)
+		defer unchanged(t, host)()
+		tf.Write(t, impatient(t), harness.Pool(hosts), strict, twin)
+		tf.Plan(t).AssertSays(t, "Error: Duplicate name")
+	})
+
+	t.Run("a replacement is no duplicate, even over another login", func(t *testing.T) {
+		tf.Write(t, impatient(t), harness.PoolOf([]string{entry("a", host, "port = 22")}),
+			harness.Policy(`mode = "audit"`, "lifecycle {\nignore_changes = [mode]\ncreate_before_destroy = true\n}"))
+		tf.Apply(t, "-replace="+policy).AssertSays(t, "1 added, 1 changed, 1 destroyed")
+		tf.Write(t, impatient(t), harness.PoolOf([]string{entry("a", host, "port = 22")}), harness.Policy())
+		tf.Apply(t)
 	})
 
 	t.Run("a removal over the old login and a change over the new, without a refresh", func(t *testing.T) {
@@ -126,9 +141,25 @@ func TestAwkwardApplies(t *testing.T) {
 		tf.AssertEmptyPlan(t)
 	})
 
-	t.Run("destroy after the records are lost", func(t *testing.T) {
-		host.Run(t, "rm -r /var/lib/sandfleet/records")
+	t.Run("destroy after the records are lost, and writes were cut short", func(t *testing.T) {
+		host.Run(t, `rm -r /var/lib/sandfleet/records
+			for dir in /usr/local/bin /etc/systemd/system /etc/systemd/system/multi-user.target.wants; do touch $dir/.sandfleet-staging-X; done`)
 		tf.Destroy(t)
 		host.AssertClean(t)
 	})
+}
+
+func TestMovingToAnotherPoolLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
+	hosts := lab.NewHosts(t, 2)
+	pools := impatient(t) + harness.Pool(hosts[:1]) + strings.ReplaceAll(harness.Pool(hosts[1:]), `"test"`, `"other"`)
+	tf := harness.New(t, pools, harness.Policy())
+	tf.Apply(t)
+	tf.Write(t, pools, strings.Replace(harness.Policy(), pool, "sandfleet_host_pool.other", 1))
+	tf.Apply(t).AssertSays(t, "0 added, 1 changed, 0 destroyed")
+	for i, want := range []string{"pool.json", "policy.test.json pool.json"} {
+		if records := hosts[i].Run(t, "cd /var/lib/sandfleet/records; echo *"); records != want {
+			t.Errorf("host %d has %s, want %s", i, records, want)
+		}
+	}
 }

@@ -26,7 +26,7 @@ func TestBadInputFailsAtPlan(t *testing.T) {
 			runtime = "image/python@0123"
 			image   = "python"
 			limits  = { memory_mib = 1, max_lifetime = "10" }
-			mounts  = [{ source = "data", target = "/proc/data" }]
+			mounts  = [{ source = "data", target = "/proc/data" }, { source = "/srv", target = "/tmp/" }]
 		}
 		resource "sandfleet_host_pool" "good" {
 			name  = "good"
@@ -36,7 +36,7 @@ func TestBadInputFailsAtPlan(t *testing.T) {
 		`"My Pool; reboot" is not a valid name`, `hosts["a"].address`, `hosts["a"].port`, `hosts["a"].host_key`, "access.group",
 		"rollout.batch_percent", `"soon" is not a positive duration`, "network.subnet", "the URL holds credentials", `use file("ca.pem")`,
 		`"../etc" is not a valid name`, `this is the ref of image "python": pass that of a runtime`, "pass the resource's ref attribute, not its name",
-		"limits.memory_mib", "limits.max_lifetime", "mounts[0].source", "/proc belongs to the sandbox itself")
+		"limits.memory_mib", "limits.max_lifetime", "mounts[0].source", "/proc belongs to the sandbox itself", "/tmp must stay writable")
 
 	tf.Write(t, harness.PoolOf([]string{`a = { address = "a.example.com" }`, `b = { address = " A.example.com" }`}))
 	tf.PlanFails(t, `Hosts "a" and "b" have the same address and port`)
