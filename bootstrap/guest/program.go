@@ -31,16 +31,29 @@ func (p program) start(children *reaper, system syscall.SysProcAttr) (*child, er
 	if info, err := os.Stat(p.dir); err != nil || !info.IsDir() {
 		return nil, fmt.Errorf("the working directory %q is not a directory in the sandbox", p.dir)
 	}
-	file, found := p.lookPath()
-	if !found {
+	candidates := p.lookPath()
+	if len(candidates) == 0 {
 		return nil, &wire.Error{Code: wire.NotFound, Message: fmt.Sprintf("%.200s: command not found", p.args[0])}
 	}
 	system.Setsid, system.Setctty = true, p.terminal
 	system.Credential = &syscall.Credential{Uid: p.user.uid, Gid: p.user.gid, Groups: p.user.groups}
-	started, err := children.fork(file, p.args, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: p.stdio[:], Sys: &system})
+	var started *child
+	var file string
+	var err error
+	// As in execvp, a file that the user may not run gives way to a later one.
+	for _, file = range candidates {
+		started, err = children.fork(file, p.args, &syscall.ProcAttr{Dir: p.dir, Env: p.env, Files: p.stdio[:], Sys: &system})
+		if !errors.Is(err, syscall.EACCES) {
+			break
+		}
+	}
 	if err == nil {
 		return started, nil
 	}
+	return nil, p.explain(file, err)
+}
+
+func (p program) explain(file string, err error) *wire.Error {
 	refusal := &wire.Error{Code: wire.NotExecutable, Message: fmt.Sprintf("%.200s: %v", p.args[0], err)}
 	switch {
 	case errors.Is(err, syscall.ENOENT):
@@ -50,30 +63,25 @@ func (p program) start(children *reaper, system syscall.SysProcAttr) (*child, er
 		}
 	case errors.Is(err, syscall.EAGAIN):
 		refusal.Message += " (the sandbox is at its limit of processes)"
+	case errors.Is(err, syscall.EACCES):
+		refusal.Message += fmt.Sprintf(" (user %d may not run it, or may not enter %.200q)", p.user.uid, p.dir)
 	}
-	return nil, refusal
+	return refusal
 }
 
-// lookPath searches as a shell does: it prefers an executable file, and falls
-// back on one that will fail with "permission denied".
-func (p program) lookPath() (file string, found bool) {
+// lookPath lists the files that the command's name may stand for, in order.
+func (p program) lookPath() (files []string) {
 	name := p.args[0]
 	if strings.Contains(name, "/") {
-		return name, true
+		return []string{name}
 	}
 	for dir := range strings.SplitSeq(getenv(p.env, "PATH"), ":") {
 		if !path.IsAbs(dir) {
 			dir = path.Join(p.dir, dir)
 		}
-		candidate := path.Join(dir, name)
-		info, err := os.Stat(candidate)
-		if err != nil || info.IsDir() {
-			continue
+		if info, err := os.Stat(path.Join(dir, name)); err == nil && !info.IsDir() {
+			files = append(files, path.Join(dir, name))
 		}
-		if info.Mode()&0o111 != 0 {
-			return candidate, true
-		}
-		file, found = candidate, true
 	}
-	return file, found
+	return files
 }

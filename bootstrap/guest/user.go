@@ -18,7 +18,7 @@ import (
 // The user who stands in for an image's root. The number is the customary one
 // for "nonroot", and clear of those that distributions hand out.
 const (
-	unprivilegedID = "65532"
+	unprivilegedID = "65532:65532"
 	fallbackName   = "sandbox"
 	fallbackHome   = "/home/sandbox"
 )
@@ -69,15 +69,15 @@ func parseID(text string) (uint32, bool) {
 	return uint32(id), err == nil && id != 1<<32-1
 }
 
-// lookUp resolves user[:group] as the OCI image specification does, except
-// that a number without an account gets its own number as group, not root's.
+// lookUp resolves user[:group] as container engines do. A number without an
+// account is in group 0, which images for such users rely on.
 func (a accounts) lookUp(name string) (user, error) {
 	userKey, groupKey, _ := strings.Cut(name, ":")
 	uid, row, found := a.users.find(cmp.Or(userKey, "0"))
 	if !found {
 		return user{}, fmt.Errorf("the image has no user %q: name one from its /etc/passwd, or give a number", userKey)
 	}
-	u := user{uid: uid, gid: uid}
+	u := user{uid: uid}
 	if row != nil {
 		u.home = row[5]
 		if gid, valid := parseID(row[3]); valid {
@@ -99,11 +99,14 @@ func (a accounts) lookUp(name string) (user, error) {
 }
 
 // sandboxUser picks the workload's user, and sees that it has a home and a name.
+// Where it stands in for root, it also gets the image's working directory.
 func sandboxUser(chosen string, image imageConfig) (user, error) {
 	known := readAccounts()
 	u, err := known.lookUp(cmp.Or(chosen, image.User))
 	if err == nil && chosen == "" && u.uid == 0 {
-		u, err = known.lookUp(unprivilegedID)
+		if u, err = known.lookUp(unprivilegedID); err == nil {
+			u.takeOver(path.Join("/", image.WorkingDir))
+		}
 	}
 	if err != nil {
 		return user{}, err
@@ -120,6 +123,20 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 	_ = known.users.ensure("/etc/passwd", u.uid, fmt.Sprintf("%d::%s:/bin/sh", u.gid, u.home))
 	_ = known.groups.ensure("/etc/group", u.gid, "")
 	return u, nil
+}
+
+// takeOver gives u a directory, but not its content, and a way to it. One that
+// is missing or mounted read-only stays as it is.
+func (u user) takeOver(dir string) {
+	if dir == "/" {
+		return
+	}
+	_ = os.Chown(dir, int(u.uid), int(u.gid))
+	for dir = path.Dir(dir); dir != "/"; dir = path.Dir(dir) {
+		if info, err := os.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
+			_ = os.Chmod(dir, info.Mode()|0o001)
+		}
+	}
 }
 
 // mayLiveIn accepts a directory that is the user's own or does not exist yet.

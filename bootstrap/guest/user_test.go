@@ -23,7 +23,7 @@ func TestLookUp(t *testing.T) {
 		"app":        "{100 101 [27] /srv}",
 		"100":        "{100 101 [27] /srv}",
 		"app:staff":  "{100 50 [] /srv}",
-		"4000":       "{4000 4000 [] }",
+		"4000":       "{4000 0 [] }",
 		"4000:7":     "{4000 7 [] }",
 		"nobody":     `no user "nobody"`,
 		"odd":        `no user "odd"`,
@@ -34,6 +34,17 @@ func TestLookUp(t *testing.T) {
 			t.Errorf("%q gives %s, want %s", name, got, want)
 		}
 	}
+}
+
+func FuzzLookUp(f *testing.F) {
+	f.Add("app:x:100:101::/srv:/bin/sh\n:::::", "video:x:27:app\n", "app:video")
+	f.Fuzz(func(t *testing.T, passwd, group, name string) {
+		u, err := accounts{parseTable(passwd, 6), parseTable(group, 4)}.lookUp(name)
+		// The kernel takes this number as "stay root".
+		if err == nil && slices.Contains(append(u.groups, u.uid, u.gid), 1<<32-1) {
+			t.Errorf("%q gives %v", name, u)
+		}
+	})
 }
 
 func TestMergeEnv(t *testing.T) {

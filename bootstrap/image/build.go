@@ -105,7 +105,7 @@ func Build(ctx context.Context, img *source.Image, opts Options) (result Result,
 	result.Inodes = len(nodes)
 	end, err := b.data.finish(nodes)
 	if err == nil {
-		err = ext4.Write(out, nodes, end, opts.SizeMiB<<20)
+		err = ext4.Write(out, nodes, end, opts.SizeMiB<<20, ext4.Usual)
 	}
 	if errors.Is(err, ext4.ErrTooSmall) {
 		return result, spec.Fail("write the filesystem", err, "Raise the size, or leave it out.")

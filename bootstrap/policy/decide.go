@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 )
 
 // Flow is a connection that a sandbox tries to make.
@@ -87,7 +88,10 @@ var audited = Services{TCP: allButDNS, UDP: allButDNS, ICMP: echoPort}
 // name is taken to resolve to a public address, or into its rule's CIDRs.
 func (p *Policy) Predict(f Flow, site Site) Verdict {
 	verdict := p.Decide(f, site)
-	if f.Addr.IsValid() || verdict.Allowed && !verdict.Audited {
+	if f.Addr.IsValid() {
+		return verdict
+	}
+	if verdict = p.overEitherFamily(f, verdict); verdict.Allowed && !verdict.Audited {
 		return verdict
 	}
 	for r := range p.allow.naming(f.Name) {
@@ -101,6 +105,32 @@ func (p *Policy) Predict(f Flow, site Site) Verdict {
 		}
 	}
 	return verdict
+}
+
+// overEitherFamily amends a name's verdict by the rules for 0.0.0.0/0 and ::/0,
+// which hold wherever it resolves. One open family is enough to get out.
+func (p *Policy) overEitherFamily(f Flow, byName Verdict) Verdict {
+	if p.denied(f.Name, netip.Addr{}).Contains(f.Protocol, f.Port) {
+		return byName
+	}
+	covering := func(rules []*rule) int {
+		return slices.IndexFunc(rules, func(r *rule) bool { return r.services.Contains(f.Protocol, f.Port) })
+	}
+	var verdicts []Verdict
+	for _, all := range []netip.Prefix{netip.PrefixFrom(netip.IPv4Unspecified(), 0), netip.PrefixFrom(netip.IPv6Unspecified(), 0)} {
+		deny, allow, verdict := p.deny.byCIDR[all], p.allow.byCIDR[all], byName
+		if i := covering(deny); i >= 0 {
+			verdict = Verdict{Rule: deny[i].String(), Reason: "the rule denies it"}
+		} else if i := covering(allow); i >= 0 && p.Lookup(f.Name).Allowed {
+			verdict = Verdict{Allowed: true, Rule: allow[i].String(), Reason: "the name resolves, and any public address is in " + all.String()}
+		}
+		verdicts = append(verdicts, verdict)
+	}
+	if verdicts[1].Allowed && !verdicts[0].Allowed {
+		verdicts[1].Reason += ", over IPv6"
+		return verdicts[1]
+	}
+	return verdicts[0]
 }
 
 // Lookup judges a DNS question. A name resolves only if some connection to it could be allowed.

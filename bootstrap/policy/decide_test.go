@@ -81,6 +81,11 @@ func TestDecisions(t *testing.T) {
 		"203.0.113.0/24 all; 192.0.2.53 :53 udp; deny 203.0.113.9": {
 			"203.0.113.1/icmp": "allow[0]", "203.0.113.1:123/udp": "allow[0]", "192.0.2.53:53/udp": "allow[1]", "203.0.113.9:123/udp": "deny[0]",
 		},
+		"*.example.com; 0.0.0.0/0; deny 0.0.0.0/0 :25 :443; deny x.example.com :22": {
+			"a.example.com:22": "allow[1]", "a.example.com:25": "deny[0]", "x.example.com:22": "deny[1]", "example.net:22": "default",
+			"a.example.com:443": "allow[0]", // over IPv6
+		},
+		"example.com; deny 0.0.0.0/0; deny ::/0": {"example.com:443": "deny[0]"},
 		"audit; deny example.net": {
 			"example.com:25": "audit", "203.0.113.1:123/udp": "audit", "example.net:443": "deny[0]", "10.0.0.1:80": "protected", "203.0.113.1:53/udp": "default",
 		},

@@ -65,6 +65,18 @@ func Suggest(flows []Flow) []spec.EgressRule {
 	return sorted
 }
 
+// Unresolved lists the names of flows that Suggest allows by address alone. A
+// rule that made them resolve would also open a TCP port.
+func Unresolved(flows []Flow) []string {
+	needsRule := map[string]bool{}
+	for _, f := range flows {
+		needed, seen := needsRule[f.Name]
+		needsRule[f.Name] = f.Name != "" && f.Protocol != TCP && (needed || !seen)
+	}
+	maps.DeleteFunc(needsRule, func(_ string, needed bool) bool { return !needed })
+	return slices.Sorted(maps.Keys(needsRule))
+}
+
 // HCL writes what Suggest returns as a policy's allow attribute.
 func HCL(rules []spec.EgressRule) string {
 	if len(rules) == 0 {

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -21,9 +22,8 @@ import (
 )
 
 func egressCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "egress", Short: "See and explain where sandboxes connect"}
-	cmd.AddCommand(egressLogCommand(), egressExplainCommand(), egressSuggestCommand(), egressAttachCommand(), egressDetachCommand())
-	return cmd
+	return group("egress", "See and explain where sandboxes connect",
+		egressLogCommand(), egressExplainCommand(), egressSuggestCommand(), egressAttachCommand(), egressDetachCommand())
 }
 
 func egressServiceCommand() *cobra.Command {
@@ -136,15 +136,18 @@ func egressDetachCommand() *cobra.Command {
 		ValidArgsFunction: completeFirst(policyNames),
 		PreRunE:           egressNeedsRoot,
 	}
-	netns := cmd.Flags().String("netns", "", "`path` that attach was given")
+	netns := cmd.Flags().String("netns", "", "`path` of the namespace")
 	id := cmd.Flags().String("id", "", "`name` that attach printed")
 	cmd.MarkFlagsOneRequired("netns", "id")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		attachments, err := egress.Attached()
+		attachments = slices.DeleteFunc(attachments, func(a egress.Attachment) bool {
+			return a.ID != *id && (*id != "" || !sameNamespace(a.Netns, absolute(*netns)))
+		})
+		if len(attachments) == 0 && err == nil { // no error, so that a script's clean-up need not know
+			cmd.PrintErrf("sandfleet: %s was not attached\n", cmp.Or(*id, *netns))
+		}
 		for _, a := range attachments {
-			if a.ID != *id && (*id != "" || a.Netns != absolute(*netns)) {
-				continue
-			}
 			if len(args) > 0 && args[0] != a.Policy {
 				return fmt.Errorf("%s is under the policy %q, not %q", a.ID, a.Policy, args[0])
 			}
@@ -153,6 +156,13 @@ func egressDetachCommand() *cobra.Command {
 		return err
 	}
 	return cmd
+}
+
+// sameNamespace also knows a path that has gone, by its spelling.
+func sameNamespace(a, b string) bool {
+	infoA, errA := os.Stat(a)
+	infoB, errB := os.Stat(b)
+	return a == b || errA == nil && errB == nil && os.SameFile(infoA, infoB)
 }
 
 // namespaceID gives NAME for /run/netns/NAME, and pid-N for /proc/N/ns/net.

@@ -4,10 +4,12 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"fmt"
 	"io"
 	"net"
+	"slices"
 	"strconv"
 	"time"
 
@@ -15,24 +17,38 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // egressQueryFlags returns a function that reads the flags once they are parsed.
-func egressQueryFlags(cmd *cobra.Command) func(args []string) journal.Query {
-	sandbox := cmd.Flags().String("sandbox", "", "only the sandbox with this `ID`")
+func egressQueryFlags(cmd *cobra.Command) func(args []string) (journal.Query, error) {
+	sandbox := cmd.Flags().String("sandbox", "", "only the sandbox with this `ID`, or the running one with this name")
 	since := cmd.Flags().Duration("since", 0, "only the last `duration`, such as 10m")
-	return func(args []string) journal.Query {
-		query := journal.Query{Sandbox: *sandbox}
-		if len(args) > 0 {
-			query.Policy = args[0]
-		}
+	return func(args []string) (journal.Query, error) {
+		query := journal.Query{Sandbox: idOfName(cmd.Context(), *sandbox)}
 		if *since > 0 {
 			query.Since = time.Now().Add(-*since)
 		}
-		return query
+		if len(args) == 0 {
+			return query, nil
+		}
+		query.Policy = args[0]
+		return query, egress.CheckKnown(query.Policy)
 	}
+}
+
+// idOfName returns the ID of the one running sandbox with a name, or else the name.
+func idOfName(ctx context.Context, name string) string {
+	if name == "" {
+		return ""
+	}
+	running, _ := listSandboxes(ctx, false) // the log also serves with the daemon down
+	if named := slices.DeleteFunc(running, func(s control.Sandbox) bool { return s.Name != name }); len(named) == 1 {
+		return named[0].ID
+	}
+	return name
 }
 
 func egressLogCommand() *cobra.Command {
@@ -48,7 +64,11 @@ func egressLogCommand() *cobra.Command {
 	follow := cmd.Flags().BoolP("follow", "f", false, "wait for more events")
 	refused := cmd.Flags().Bool("refused", false, "only what was refused")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		query, out := readQuery(args), cmd.OutOrStdout()
+		query, err := readQuery(args)
+		if err != nil {
+			return err
+		}
+		out := cmd.OutOrStdout()
 		query.Follow = *follow
 		if counters, err := egress.Counters(); err == nil && counters.Expired+counters.Lost > 0 {
 			cmd.PrintErrf("sandfleet: %d older events have been overwritten, and %d were lost\n", counters.Expired, counters.Lost)
@@ -99,9 +119,13 @@ The list holds whatever they did, wanted or not: read it before you commit it.`,
 	}
 	readQuery, asJSON := egressQueryFlags(cmd), jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		query, err := readQuery(args)
+		if err != nil {
+			return err
+		}
 		var flows []policy.Flow
 		var dropped uint64
-		err := egress.Events(cmd.Context(), readQuery(args), func(e journal.Event) error {
+		err = egress.Events(cmd.Context(), query, func(e journal.Event) error {
 			if protocols, _ := policy.ParseProtocols(e.Protocol); e.Verdict != journal.Refused && e.Kind == journal.Connection && len(protocols) == 1 {
 				flows = append(flows, policy.Flow{Name: e.Name, Unnamed: e.Unnamed, Addr: e.Address, Protocol: protocols[0], Port: e.Port})
 			} else if e.Verdict != journal.Refused {
@@ -114,6 +138,9 @@ The list holds whatever they did, wanted or not: read it before you commit it.`,
 		}
 		if dropped > 0 {
 			cmd.PrintErrf("sandfleet: %d events were over the log rate, so this list may be incomplete\n", dropped)
+		}
+		for _, name := range policy.Unresolved(flows) {
+			cmd.PrintErrf("sandfleet: %s was used only without TCP, so this list has its address: add a domain rule for it to resolve\n", name)
 		}
 		rules := policy.Suggest(flows)
 		if *asJSON {

@@ -81,9 +81,7 @@ func imageCommand() *cobra.Command {
 		return err
 	}
 
-	group := &cobra.Command{Use: "image", Short: "Work with root filesystem images"}
-	group.AddCommand(build)
-	return group
+	return group("image", "Work with root filesystem images", build)
 }
 
 func (b *imageBuild) check() error {

@@ -22,13 +22,9 @@ func Main(version string) int {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	internal := &cobra.Command{Use: "agent", Short: "Commands that sandfleet runs for itself", Hidden: true}
-	internal.AddCommand(
-		sessionCommand(), daemonCommand(),
-		egressServiceCommand(),
-		runscCommand(),
-		superviseCommand(), cleanCommand(),
-	)
+	internal := group("agent", "Commands that sandfleet runs for itself",
+		sessionCommand(), daemonCommand(), egressServiceCommand(), runscCommand(), superviseCommand(), cleanCommand())
+	internal.Hidden = true
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
 		egressCommand(),
@@ -49,4 +45,12 @@ func Main(version string) int {
 		err = &exitError{code: exitUsage, err: fmt.Errorf("%w\nSee '%s --help'", err, cmd.CommandPath())}
 	}
 	return report(err, os.Stderr)
+}
+
+// group holds subcommands. Without a body of its own, cobra would answer a
+// mistyped one with help and exit code 0.
+func group(name, short string, commands ...*cobra.Command) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
+	cmd.AddCommand(commands...)
+	return cmd
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/uplink"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
@@ -140,6 +141,15 @@ func Events(ctx context.Context, q journal.Query, each func(journal.Event) error
 	return journal.Read(ctx, logDir, q, each)
 }
 
+// Account has the log say now how many events it has dropped, which it would
+// otherwise do some seconds later.
+func Account(ctx context.Context) error {
+	if _, err := ask(ctx, service.Account, reportTimeout); err != nil {
+		return fmt.Errorf("%s: %w", Unit, err)
+	}
+	return nil
+}
+
 // Counters returns each policy's totals of allowed and refused traffic.
 func Counters() (journal.Counters, error) { return journal.ReadCounters(logDir) }
 
@@ -155,6 +165,15 @@ func checkInstalled(name string) error {
 		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", name), "`sandfleet status` lists those that it has.")
 	}
 	return nil
+}
+
+// CheckKnown accepts a policy that the host has, or that its log has had.
+func CheckKnown(name string) error {
+	counters, _ := Counters() // with none, only the catalog counts
+	if _, logged := counters.Policies[name]; logged {
+		return nil
+	}
+	return checkInstalled(name)
 }
 
 // Policies lists the names of this host's policies.

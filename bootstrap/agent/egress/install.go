@@ -4,7 +4,6 @@ package egress
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -35,7 +34,7 @@ type seal struct {
 // intactSeal returns the seal, if the kernel bears it out.
 func intactSeal(f *filter.Filter) (seal, bool) {
 	var s seal
-	if readJSON(sealFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
+	if store.ReadJSON(sealFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
 		return s, false
 	}
 	fingerprint, err := f.Fingerprint()
@@ -62,7 +61,7 @@ func install(ctx context.Context) error {
 	}
 	defer unlock()
 	var wanted network
-	if err := readJSON(networkFile, &wanted); err != nil {
+	if err := store.ReadJSON(networkFile, &wanted); err != nil {
 		return err
 	}
 	plan := planFor(wanted.Subnet)
@@ -115,7 +114,7 @@ func loadFilter(plan gateway.Plan) error {
 	if loaded.Fingerprint, err = f.Fingerprint(); err != nil {
 		return err
 	}
-	return writeJSON(sealFile, loaded)
+	return store.WriteJSON(sealFile, loaded, 0o644)
 }
 
 // loadPolicies makes the filter hold specs, and keeps the hashes in loaded up to date.
@@ -163,23 +162,4 @@ func uninstall(ctx context.Context) error {
 		return err
 	}
 	return errors.Join(os.RemoveAll(runDir), os.RemoveAll(dataDir))
-}
-
-func readJSON(path string, v any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, v); err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
-	}
-	return nil
-}
-
-func writeJSON(path string, v any) error {
-	data, err := json.Marshal(v)
-	if err != nil {
-		return err
-	}
-	return store.WriteFile(path, data, 0o644)
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/uplink"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -88,7 +89,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err := checkLoadable(name, want); err != nil {
 		return spec.Result{}, spec.Fail("check the policy", err, "")
 	}
-	if err := errors.Join(policies.Save(name, want), writeJSON(networkFile, network{spec.Format, plan.Subnet})); err != nil {
+	if err := errors.Join(policies.Save(name, want), store.WriteJSON(networkFile, network{spec.Format, plan.Subnet}, 0o644)); err != nil {
 		return spec.Result{}, spec.Fail("store the policy", err, "")
 	}
 	job.Progress("loading the filter")

@@ -199,7 +199,7 @@ func (d *disk) add(header *tar.Header, content io.Reader) error {
 
 // finish takes the filesystem's size, or 0 for the smallest, and returns it.
 func (d *disk) finish(size int64) (int64, error) {
-	if err := ext4.Write(d.file, d.tree.Flatten(), d.next, size); err != nil {
+	if err := ext4.Write(d.file, d.tree.Flatten(), d.next, size, ext4.Dense); err != nil {
 		return 0, err
 	}
 	return d.file.Seek(0, io.SeekEnd)

@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,22 +20,23 @@ import (
 // roomTimeout bounds an admitted caller's wait for sandboxes that are ending.
 const roomTimeout = 2 * stopGrace
 
+const drainingMessage = "this host is draining: try another"
+
 // start gives a caller a sandbox: a warm one if there is one, else a new one.
 func (d *Daemon) start(ctx context.Context, caller control.Conn, uid uint32, request control.Request) error {
 	claim := &control.Claim{Name: request.Name, Owner: uid, Started: time.Now()}
 	if err := checkName(request.Name); err != nil {
 		return err
 	}
+	room, roomErr := measure()
 	recipe, err := readRecipe(request.Target)
-	if err != nil {
+	if err != nil && room.Drained { // it may have missed the apply that added the profile
+		return control.Endf(control.Refused, drainingMessage)
+	} else if err := cmp.Or(err, roomErr); err != nil {
 		return err
 	}
 	if lifetime := recipe.Profile.Limits.MaxLifetime; lifetime > 0 {
 		claim.Deadline = claim.Started.Add(lifetime)
-	}
-	room, err := measure()
-	if err != nil {
-		return err
 	}
 	cold, err := d.admit(ctx, caller, recipe, claim, room)
 	if err != nil || cold == nil {
@@ -82,7 +84,7 @@ func (d *Daemon) admit(ctx context.Context, caller control.Conn, recipe ledger.R
 	defer d.mu.Unlock()
 	shape := recipe.Profile.Limits.Shape
 	if room.Drained {
-		return nil, d.refuse(recipe, "draining", "this host is draining: try another")
+		return nil, d.refuse(recipe, "draining", drainingMessage)
 	}
 	if claim.Name != "" || !d.roster.fits(shape, room.Total, (*tracked).staying) {
 		d.refresh()

@@ -5,6 +5,7 @@ package archive_test
 import (
 	"archive/tar"
 	"bytes"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -124,4 +125,25 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+func FuzzUnpack(f *testing.F) {
+	f.Add("link", "../outside", "link/file", byte(tar.TypeReg))
+	f.Add("a", ".", "a/../../outside/file", byte(tar.TypeDir))
+	f.Fuzz(func(t *testing.T, link, target, name string, kind byte) {
+		var packed bytes.Buffer
+		w := tar.NewWriter(&packed)
+		if w.WriteHeader(&tar.Header{Typeflag: tar.TypeSymlink, Name: link, Linkname: target}) != nil ||
+			w.WriteHeader(&tar.Header{Typeflag: kind, Name: name, Linkname: link, Mode: 0o777}) != nil || w.Close() != nil {
+			return
+		}
+		top := t.TempDir()
+		inside, outside := filepath.Join(top, "inside"), filepath.Join(top, "outside")
+		must(t, errors.Join(os.Mkdir(inside, 0o700), os.Mkdir(outside, 0o700), os.WriteFile(filepath.Join(outside, "file"), []byte("mine"), 0o600)))
+		before := describe(t, outside)
+		_ = archive.Unpack(&packed, inside)
+		if entries, _ := os.ReadDir(top); len(entries) != 2 || !slices.Equal(describe(t, outside), before) {
+			t.Errorf("the outside became %v, %q", entries, describe(t, outside))
+		}
+	})
 }

@@ -45,7 +45,7 @@ var le = binary.LittleEndian
 // Write completes f, which holds the data of nodes' regular files in blocks DataStart up
 // to dataEnd and nothing after. A size of 0 makes the filesystem as small as it can be;
 // any other is its exact size in bytes, and adds free inodes and, given room, a journal.
-func Write(f *os.File, nodes []*tree.Node, dataEnd uint32, size int64) error {
+func Write(f *os.File, nodes []*tree.Node, dataEnd uint32, size int64, density Density) error {
 	blocks := &appender{Writer: at(f, dataEnd), next: dataEnd}
 	places := make([]place, len(nodes))
 	for i, n := range nodes {
@@ -58,7 +58,7 @@ func Write(f *os.File, nodes []*tree.Node, dataEnd uint32, size int64) error {
 		return err
 	}
 
-	g, err := plan(blocks.next, uint32(len(nodes))+firstInode-2, size)
+	g, err := plan(blocks.next, uint32(len(nodes))+firstInode-2, size, density)
 	if err != nil {
 		return err
 	}

@@ -12,8 +12,16 @@ import (
 // ErrTooSmall is wrapped when the content does not fit the size that was asked for.
 var ErrTooSmall = errors.New("the content does not fit")
 
-// blocksPerFreeInode gives free space one inode per 16 KiB, as mke2fs does.
-const blocksPerFreeInode = 4
+// Density is how many free blocks come with one free inode.
+type Density uint32
+
+// The densities.
+const (
+	// Usual is one inode per 16 KiB, as mke2fs gives.
+	Usual Density = 4
+	// Dense lets even the smallest files use up the space before the inodes.
+	Dense Density = 1
+)
 
 type geometry struct {
 	blocks, groups                 uint32
@@ -31,11 +39,11 @@ func (g geometry) inodeTable(group uint32) uint32 {
 func (g geometry) journal() uint32 { return g.inodeTable(g.groups) }
 
 // plan finds the fewest groups that hold the blocks and the inodes.
-func plan(usedBlocks, usedInodes uint32, size int64) (geometry, error) {
+func plan(usedBlocks, usedInodes uint32, size int64, density Density) (geometry, error) {
 	g := geometry{tables: usedBlocks, usedInodes: usedInodes, blocks: uint32(size / blockSize)}
 	inodes := usedInodes
 	if g.blocks > usedBlocks {
-		inodes += (g.blocks - usedBlocks) / blocksPerFreeInode
+		inodes += (g.blocks - usedBlocks) / uint32(density)
 	}
 	for g.groups = ceilDiv(inodes, maxPerGroup); ; g.groups++ {
 		g.inodesPerGroup = ceilDiv(ceilDiv(inodes, g.groups), inodesPerBlock) * inodesPerBlock

@@ -109,7 +109,7 @@ func (w world) awkwardConnections(t *testing.T, b box) {
 	assertContains(t, b.reaches(t, "banner", at(w.shell.Name, 22)), "SSH-2.0")
 
 	const upgrade = "GET /upgrade HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: %s\r\n\r\n"
-	socket := start(t, b.command(probe, "hold", at(site, 80)))
+	socket := start(t, b.command(probe, "hold", "tcp", at(site, 80)))
 	fmt.Fprintf(socket.input, upgrade, site, "h2c")
 	socket.await(t, "not upgraded")
 	fmt.Fprintf(socket.input, upgrade, site, "websocket")

@@ -51,6 +51,17 @@ func (w world) log(t *testing.T, _ box) {
 	}
 }
 
+func (w world) evidence(t *testing.T, _ box) {
+	const attempts = 4 * filter.LogBurst
+	w.host.Run(t, fmt.Sprintf("sandfleet create test --name hasty; sandfleet exec hasty -- %s tcp %s || true", probe, at(w.closed.Address, 7)))
+	lab.Eventually(t, func() error { return mentions(w.host.Run(t, "sandfleet egress log --sandbox hasty"), w.closed.Address) })
+	w.host.Run(t, fmt.Sprintf("sandfleet exec hasty -- %s flood burst.%s %d; sandfleet kill hasty", probe, w.wild, attempts))
+	var report struct{ Dropped int }
+	if err := json.Unmarshal([]byte(w.host.Run(t, "sandfleet evidence hasty --json")), &report); err != nil || report.Dropped == 0 {
+		t.Errorf("a burst just before the end is not counted as dropped: %+v, %v", report, err)
+	}
+}
+
 func (w world) explain(t *testing.T, _ box) {
 	for destination, want := range map[string]string{
 		"https://a.b." + w.wild + "/x":             "is allowed by allow[0]",
@@ -86,6 +97,8 @@ func (w world) audit(t *testing.T, _ box) {
 	if got != want {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
+	b.reaches(t, "udp", at("udp."+w.wild, 7))
+	assertContains(t, w.host.Exec(t, "sandfleet egress suggest learning").Stderr, "udp."+w.wild+" was used only without TCP")
 	expect := fmt.Sprintf(`expect = { allowed = ["%s:443", "%s:9/udp"], denied = ["b.%s:443"] }`, w.site.Name, w.closed.Address, w.wild)
 	if plan := planOnly(t, harness.Policy(got, expect)).Plan(t); plan.Code != 2 {
 		t.Errorf("the suggestion does not plan: %s", plan.Text())
@@ -101,12 +114,14 @@ func (w world) attach(t *testing.T, _ box) {
 		"attach test --netns /proc/1/ns/net":        "would bypass the policy",
 		"attach test --netns /etc/passwd":           "is not a network namespace",
 		"attach ../test --netns /run/netns/" + b.id: "none named",
-		"detach strict --netns /run/netns/" + b.id:  `is under the policy "test"`,
+		"suggest tset": `none named "tset"`,
+		"detach strict --netns /run/netns/" + b.id: `is under the policy "test"`,
 	} {
 		assertContains(t, w.host.Exec(t, "sandfleet egress "+command).Stderr, want)
 	}
 	detach := "sandfleet egress detach test --netns /run/netns/" + b.id
-	w.host.Run(t, detach+" && "+detach)
+	w.host.Run(t, strings.Replace(detach, "/run", "/var/run", 1))
+	assertContains(t, w.host.Run(t, detach+" 2>&1"), "was not attached")
 	assertContains(t, b.isRefused(t, "tcp", at(w.open.Address, 7)), "unreachable")
 	w.host.Run(t, "sandfleet egress attach strict --netns /run/netns/"+b.id)
 	assertContains(t, b.isRefused(t, "tcp", at(w.open.Address, 7)), "refused")

@@ -4,6 +4,8 @@ package egress_test
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 
@@ -13,6 +15,17 @@ import (
 
 const inGateway = "nsenter --net=/run/sandfleet/egress/netns "
 
+// helloOrEcho agrees to an upgrade, and then echoes.
+func helloOrEcho(w http.ResponseWriter, r *http.Request) {
+	if r.Header.Get("Upgrade") == "" {
+		fmt.Fprintf(w, "hello from %s\n", r.Host)
+	} else if conn, buffered, err := http.NewResponseController(w).Hijack(); err == nil {
+		defer conn.Close()
+		fmt.Fprint(conn, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n")
+		_, _ = io.Copy(conn, buffered.Reader)
+	}
+}
+
 // TestNothingLeaksWhileThingsChange has a sandbox and a namespace probe a
 // forbidden server without pause, from the first apply to the destroy.
 func TestNothingLeaksWhileThingsChange(t *testing.T) {
@@ -20,14 +33,16 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 	host := newHost(t)
 	kept, dropped, forbidden := lab.NewServer(t, lab.UniqueName("kept")), lab.NewServer(t, lab.UniqueName("dropped")), lab.NewServer(t)
 	for _, s := range []*lab.Server{kept, dropped, forbidden} {
-		s.HTTPS(t, 443, nil)
-		s.HTTP(t, 80, nil)
+		s.HTTPS(t, 443, http.HandlerFunc(helloOrEcho))
+		s.HTTP(t, 80, http.HandlerFunc(helloOrEcho))
 		s.TCP(t, 7, nil)
+		s.UDP(t, 7)
 		s.TCP(t, 70, nil)
 	}
 	assertSilence(t, to(forbidden)...)
 	rules := func(s *lab.Server) string {
-		return fmt.Sprintf(`{ domains = [%q], ports = [80, 443] }, { domains = [%[1]q], ports = [70], address_only = true }, { cidrs = [%q, %q], ports = [7] },`, s.Name, s.Address, s.Address6)
+		return fmt.Sprintf(`{ domains = [%q], ports = [80, 443] }, { domains = [%[1]q], ports = [70], address_only = true },
+			{ cidrs = [%[2]q, %[3]q], ports = [7] }, { cidrs = [%[2]q], ports = [7], protocol = "udp" },`, s.Name, s.Address, s.Address6)
 	}
 	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + sandboxes(t)
 	const spare = `{ cidrs = ["203.0.113.128/25"], ports = [22] },`
@@ -70,6 +85,16 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 		recovers(t, b)
 	})
 
+	t.Run("the agent is upgraded", func(t *testing.T) {
+		const service = "/proc/$(systemctl show -p MainPID --value sandfleet-egress)/exe"
+		// The running programs are no longer the installed file, as after an upgrade.
+		host.Run(t, `agent=$(readlink -f /usr/local/bin/sandfleet); cp -p $agent $agent.new; mv $agent.new $agent; systemctl restart sandfleet`)
+		lab.Eventually(t, func() error {
+			return mentions(host.Run(t, "[ ! "+service+" -ef /usr/local/bin/sandfleet ] || echo current"), "current")
+		})
+		recovers(t, b)
+	})
+
 	t.Run("the uplink is deleted", func(t *testing.T) {
 		host.Run(t, "ip link delete sandfleet0")
 		recovers(t, b)
@@ -85,16 +110,28 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 	t.Run("tightening", func(t *testing.T) {
 		hold := func(s *lab.Server) (held []process) {
 			for _, address := range []string{at(s.Address, 7), at(s.Address6, 7), at(s.Name, 70)} {
-				p := start(t, b.command(probe, "hold", address))
-				p.echoes(t, "before")
+				held = append(held, start(t, b.command(probe, "hold", "tcp", address)))
+			}
+			for network, port := range map[string]int{"tcp": 80, "tls": 443} {
+				p := start(t, b.command(probe, "hold", network, at(s.Name, port)))
+				fmt.Fprintf(p.input, "GET / HTTP/1.1\r\nHost: %s\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n", s.Name)
+				p.await(t, "101 Switching Protocols")
 				held = append(held, p)
+			}
+			for _, p := range held {
+				p.echoes(t, "before")
 			}
 			return held
 		}
-		web := start(t, b.command(probe, "hold", at(dropped.Name, 80)))
+		datagrams := func(s *lab.Server) process {
+			p := start(t, b.command(probe, "hold", "udp", at(s.Address, 7)))
+			p.echoes(t, "before")
+			return p
+		}
+		web := start(t, b.command(probe, "hold", "tcp", at(dropped.Name, 80)))
 		fmt.Fprintf(web.input, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", dropped.Name)
 		web.await(t, "hello from")
-		staying, going := hold(kept), append(hold(dropped), web)
+		staying, going, stream := append(hold(kept), datagrams(kept)), append(hold(dropped), web), datagrams(dropped)
 		tf.Write(t, fleet, narrow)
 		if result := tf.Apply(t); result.Says("widens access") {
 			t.Errorf("tightening was called widening:\n%s", result.Text())
@@ -103,8 +140,13 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 		for _, p := range going {
 			p.await(t, "reset")
 		}
+		fmt.Fprintln(stream.input, "after")
+		stream.await(t, "refused")
 		for _, p := range staying {
 			p.echoes(t, "after")
+		}
+		if visits := fmt.Sprint(dropped.Visits()); strings.Contains(visits, "after") {
+			t.Errorf("a datagram got out after the change: %s", visits)
 		}
 		b.isRefused(t, "tcp", at(dropped.Address, 7))
 		b.isRefused(t, "tls", at(dropped.Address, 443), dropped.Name)

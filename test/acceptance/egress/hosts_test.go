@@ -76,6 +76,20 @@ func TestHostsAsPeopleHaveThem(t *testing.T) {
 	heir.reaches(t, "tcp", at(server.Address, 7))
 	assertContains(t, heir.isRefused(t, "tls", at(server.Address, 443), server.Name), "connection refused")
 
+	t.Log("The pool moves to another subnet.")
+	tf.Write(t, harness.Provider(t), harness.Pool(hosts, `network = { subnet = "172.29.1.0/26" }`), policy)
+	tf.Apply(t)
+	tf.AssertEmptyPlan(t)
+	heir.isRefused(t, "tcp", at(server.Address, 7))
+	moved := newNamespace(t, firewalled, "test")
+	if works(moved); !strings.HasPrefix(moved.address, "172.29.1.") {
+		t.Errorf("%s is outside the pool's new subnet", moved.address)
+	}
+	if left := firewalled.Run(t, "ip route; ip rule; nft list ruleset"); strings.Contains(left, "172.29.0.") {
+		t.Errorf("the old subnet is still there:\n%s", left)
+	}
+	firewalled.Run(t, "ip netns delete "+moved.id+" && rm -r /etc/netns/"+moved.id)
+
 	tf.Destroy(t)
 	for _, b := range boxes {
 		b.host.Run(t, "ip netns delete "+b.id+" && rm -r /etc/netns/"+b.id)

@@ -72,7 +72,7 @@ func TestPolicyInForce(t *testing.T) {
 	t.Parallel()
 	w := newWorld(t)
 	sandbox := newSandbox(t, w.host)
-	lasting := start(t, sandbox.command(probe, "hold", at(w.site.Name, 80)))
+	lasting := start(t, sandbox.command(probe, "hold", "tcp", at(w.site.Name, 80)))
 	request := func(t *testing.T, _ box) {
 		t.Helper()
 		fmt.Fprintf(lasting.input, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", w.site.Name)
@@ -86,7 +86,7 @@ func TestPolicyInForce(t *testing.T) {
 		{"addresses", w.addresses}, {"raw packets", w.rawPackets}, {"lookups", w.lookups}, {"names in connections", w.names},
 		{"protected ranges", w.protected}, {"host and neighbours", w.neighbours}, {"grants", w.grants},
 		{"real clients", w.realClients}, {"awkward DNS", w.awkwardDNS}, {"awkward connections", w.awkwardConnections},
-		{"log", w.log}, {"explain", w.explain}, {"audit and suggest", w.audit}, {"attach", w.attach},
+		{"log", w.log}, {"evidence", w.evidence}, {"explain", w.explain}, {"audit and suggest", w.audit}, {"attach", w.attach},
 		{"flood", w.flood}, {"privileges", w.privileges}, {"a connection that was idle all along", request},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, sandbox) })
@@ -196,7 +196,7 @@ func (w world) names(t *testing.T, b box) {
 	b.isRefused(t, "tls", at(site, 443), "")
 	b.isRefused(t, "http", at(site, 80), "")
 	b.isRefused(t, "http", at(site, 80), w.site.Address)
-	smuggler := start(t, b.command(probe, "hold", at(site, 80)))
+	smuggler := start(t, b.command(probe, "hold", "tcp", at(site, 80)))
 	fmt.Fprintf(smuggler.input, "GET h:http://%s/ HTTP/1.1\r\nHost: %s\r\n\r\n", w.other, site)
 	smuggler.await(t, "403")
 	b.isRefused(t, "tcp", at(site, 443))

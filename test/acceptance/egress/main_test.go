@@ -61,7 +61,7 @@ func sandboxes(t *testing.T) string {
 	mounts := `mounts = [for target, source in {
     "/usr" = "/usr", "/lib" = "/usr/lib", "/lib64" = "/usr/lib64", "/etc/ssl" = "/etc/ssl"
   } : { source = source, target = target }]`
-	return harness.GVisor(t) + harness.Image(t) + harness.Profile(harness.WithPolicy, mounts, "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")
+	return harness.GVisor(t) + harness.Image(t) + harness.Profile(harness.WithPolicy, mounts, "evidence = true", "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")
 }
 
 func namedPolicy(name string, arguments ...string) string {

@@ -41,6 +41,6 @@ func TestPlanChecksTheRules(t *testing.T) {
 		"the limit is 50000",
 		"198.51.100.7:443 is expected to be allowed, but is refused by deny[0]",
 		"10.0.0.1 is in the private range",
-		"a.example.com:443 is expected to be denied, but is allowed by allow[1]",
+		"a.example.com:443 is expected to be denied, but is allowed by allow[0]",
 		"Egress rule deny[1] does not do what it seems to", "paste.example.com can be bypassed")
 }

@@ -98,6 +98,7 @@ func TestHost(t *testing.T) {
 		f.Script(t, `
 			exits 75 sandfleet run test -- true
 			has err draining
+			exits 75 sandfleet run unheard-of -- true
 			eventually not warm_ids other
 			sandfleet exec last -- true`)
 		f.tf.Destroy(t)

@@ -6,7 +6,6 @@
 package catalog
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,11 +35,7 @@ func (c Catalog) Has(name string) bool {
 
 // Save adds or replaces a policy.
 func (c Catalog) Save(name string, p spec.EgressPolicy) error {
-	data, err := json.Marshal(file{spec.Format, p})
-	if err != nil {
-		return err
-	}
-	return store.WriteFile(c.path(name), data, 0o644)
+	return store.WriteJSON(c.path(name), file{spec.Format, p}, 0o644)
 }
 
 // Remove deletes a policy, if it is there.
@@ -49,10 +44,7 @@ func (c Catalog) Remove(name string) error { return store.Remove(c.path(name)) }
 // Get reads a policy.
 func (c Catalog) Get(name string) (spec.EgressPolicy, error) {
 	var f file
-	data, err := os.ReadFile(c.path(name))
-	if err == nil {
-		err = json.Unmarshal(data, &f)
-	}
+	err := store.ReadJSON(c.path(name), &f)
 	if err == nil && f.Format > spec.Format {
 		err = spec.NewerFormat(f.Format)
 	}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 )
 
 const format = 1
@@ -54,7 +56,7 @@ func (g Gateway) Lock() (unlock func(), err error) {
 // Plan returns what Publish was given, or fs.ErrNotExist before that.
 func (g Gateway) Plan() (Plan, error) {
 	var file planFile
-	if err := readJSON(g.path("plan.json"), &file); err != nil {
+	if err := store.ReadJSON(g.path("plan.json"), &file); err != nil {
 		return Plan{}, err
 	}
 	if !isNamespace(g.Netns()) {
@@ -113,17 +115,6 @@ func deleteLinks() error {
 		if err := netlink.LinkDel(link); err != nil && !errors.Is(err, unix.ENODEV) {
 			return err
 		}
-	}
-	return nil
-}
-
-func readJSON(path string, v any) error {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return err
-	}
-	if err := json.Unmarshal(data, v); err != nil {
-		return fmt.Errorf("read %s: %w", path, err)
 	}
 	return nil
 }

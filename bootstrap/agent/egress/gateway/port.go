@@ -13,6 +13,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 )
 
 // firstIndex leaves the low interface indexes for the kernel to hand out.
@@ -46,7 +48,7 @@ func (p Plan) SlotOf(index int) int { return 1 + (index-firstIndex)%(p.slots()-1
 // PortAt returns the port that holds a slot, or fs.ErrNotExist.
 func (g Gateway) PortAt(slot int) (Port, error) {
 	var port Port
-	err := readJSON(g.path("slots", strconv.Itoa(slot)), &port)
+	err := store.ReadJSON(g.path("slots", strconv.Itoa(slot)), &port)
 	return port, err
 }
 
@@ -65,7 +67,7 @@ func (g Gateway) Ports() ([]Port, error) {
 	var ports []Port
 	for _, entry := range entries {
 		var port Port
-		if err := readJSON(g.path("ids", entry.Name()), &port); err == nil {
+		if err := store.ReadJSON(g.path("ids", entry.Name()), &port); err == nil {
 			ports = append(ports, port)
 		} else if !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
@@ -150,7 +152,7 @@ func (g Gateway) create(plan Plan, port *Port, peer *os.File) error {
 // port whose link vanished with its namespace.
 func (g Gateway) reclaim(path string) bool {
 	var port Port
-	if err := readJSON(path, &port); err != nil {
+	if err := store.ReadJSON(path, &port); err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
 	_, err := netlink.LinkByIndex(port.Index)
@@ -161,7 +163,7 @@ func (g Gateway) reclaim(path string) bool {
 func (g Gateway) forget(port Port) error {
 	for _, path := range []string{g.path("ids", port.ID), g.path("slots", strconv.Itoa(port.Slot))} {
 		var current Port
-		if readJSON(path, &current) != nil || current.Index != port.Index {
+		if store.ReadJSON(path, &current) != nil || current.Index != port.Index {
 			continue
 		}
 		if err := os.Remove(path); err != nil {
@@ -174,7 +176,7 @@ func (g Gateway) forget(port Port) error {
 // Unplug deletes a port's link. It is not an error if there is none.
 func (g Gateway) Unplug(id string) error {
 	var port Port
-	if err := readJSON(g.path("ids", id), &port); errors.Is(err, fs.ErrNotExist) {
+	if err := store.ReadJSON(g.path("ids", id), &port); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err

@@ -23,6 +23,8 @@ const (
 	Report Request = "report"
 	// Reload reads the catalog, cuts what it denies, and repairs the uplink.
 	Reload Request = "reload"
+	// Account logs now how many events have been dropped.
+	Account Request = "account"
 )
 
 type status struct {
@@ -84,8 +86,11 @@ func (s *Service) obey(request Request) error {
 	if netns, err := os.Stat(s.config.Gateway.Netns()); err != nil || !os.SameFile(netns, s.netns) {
 		return errors.New("it serves a gateway that has been removed")
 	}
-	if request != Reload {
-		return nil
+	switch request {
+	case Reload:
+		return errors.Join(s.reload(), s.repairUplink())
+	case Account:
+		s.reportDropped(s.allSandboxes())
 	}
-	return errors.Join(s.reload(), s.repairUplink())
+	return nil
 }

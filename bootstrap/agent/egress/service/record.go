@@ -63,6 +63,8 @@ func (s *Service) logPacket(box *sandbox, packet filter.Packet) {
 	if names := s.namesOf(box, flow.Addr); len(names) > 0 && !verdict.Allowed {
 		flow.Name = names[0]
 		verdict = s.decide(box, flow)
+	} else if len(names) > 0 && flow.Protocol != policy.TCP {
+		flow.Name = names[0] // no part of the verdict, but it must resolve
 	}
 	switch passed := packet.Cause == filter.Passed; {
 	case packet.Cause == filter.Capped:
@@ -77,6 +79,8 @@ func (s *Service) logPacket(box *sandbox, packet filter.Packet) {
 
 // reportDropped logs how many events each sandbox has had over its budget.
 func (s *Service) reportDropped(boxes []*sandbox) {
+	s.accounting.Lock()
+	defer s.accounting.Unlock()
 	for _, verdict := range []journal.Verdict{journal.Allowed, journal.Refused} {
 		s.kernel.Lock()
 		inKernel, err := s.filter.Unlogged(verdict == journal.Refused)

@@ -65,6 +65,8 @@ type Service struct {
 
 	// upkeep keeps reloads and repairs from overlapping.
 	upkeep sync.Mutex
+	// accounting guards what the budgets have seen of the kernel's counts.
+	accounting sync.Mutex
 }
 
 // livePolicy is a policy with the resolvers that serve it.

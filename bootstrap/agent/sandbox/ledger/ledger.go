@@ -20,6 +20,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
 )
 
 const (
@@ -140,11 +141,7 @@ func (e Entry) write(path string) error {
 // Read returns a sandbox's entry. Its ID is set even with an error.
 func Read(id ID) (Entry, error) {
 	entry := Entry{ID: id}
-	data, err := os.ReadFile(id.path(entryFile))
-	if err == nil {
-		err = json.Unmarshal(data, &entry)
-	}
-	if err != nil {
+	if err := store.ReadJSON(id.path(entryFile), &entry); err != nil {
 		return entry, fmt.Errorf("read the entry of sandbox %s: %w", id, err)
 	}
 	return entry, nil

@@ -5,6 +5,7 @@ package supervisor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -78,7 +79,7 @@ func (s *supervisor) flushEvidence(ctx context.Context) {
 		return
 	}
 	if s.entry.Recipe.Profile.Policy != nil {
-		if err := s.verdicts.copy(ctx, string(s.entry.ID), recorder); err != nil {
+		if err := errors.Join(egress.Account(ctx), s.verdicts.copy(ctx, string(s.entry.ID), recorder)); err != nil {
 			s.note("egress verdicts may be missing: " + err.Error())
 		}
 	}

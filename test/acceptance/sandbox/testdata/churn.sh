@@ -16,5 +16,7 @@ worker() { for i in $(seq "$1" 4 "$RUNS"); do one "$i" "$2"; done; }
 worker 1 test & worker 2 test & worker 3 other & worker 4 other &
 wait
 echo "$(wc -l <succeeded) of $RUNS runs reached their own end"
-prints '' sandfleet ps --quiet
+# A daemon that has just restarted learns of a killed supervisor when its unit ends.
+none() { [ -z "$(sandfleet ps --quiet)" ]; }
+eventually none
 exits 0 sandfleet run test -- true

@@ -13,6 +13,8 @@ exits 64 sandfleet run plain --secret ../up=/dev/null -- true
 exits 64 sandfleet create plain --name 'Two Words'
 exits 64 sandfleet cp here there
 exits 64 sandfleet kill
+exits 64 sandfleet egress logs
+exits 64 sandfleet image biuld
 
 exits 125 sandfleet run plane --result-file result -- true
 has err 'no profile "plane"' 'Its profiles are: .*plain'

@@ -151,9 +151,14 @@ func lookUp(args []string) error {
 	return nil
 }
 
-// hold ADDRESS joins its standard streams to a connection until that ends.
-func hold(args []string) error {
-	conn, err := net.Dial("tcp", args[0])
+// hold tcp|udp|tls ADDRESS joins its standard streams to a connection until that ends.
+func hold(args []string) (err error) {
+	var conn net.Conn
+	if args[0] == "tls" {
+		conn, err = tls.Dial("tcp", args[1], nil)
+	} else {
+		conn, err = net.Dial(args[0], args[1])
+	}
 	if err != nil {
 		return err
 	}
