@@ -1,5 +1,6 @@
 # Copy to .github/workflows/fleet.yml. The README beside this file lists the
 # secrets and variables. Require branches to be up to date before they merge.
+# The self-hosted runner needs git, gh and unzip.
 name: fleet
 
 on:

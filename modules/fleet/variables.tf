@@ -140,13 +140,13 @@ variable "firecracker" {
 variable "egress" {
   description = "What sandboxes may reach, as in `sandfleet_egress_policy`. Without it they have no network at all."
   type = object({
-    allow = list(object({
+    allow = optional(list(object({
       domains      = optional(list(string))
       cidrs        = optional(list(string))
       ports        = optional(list(string))
       protocol     = optional(string)
       address_only = optional(bool)
-    }))
+    })))
     deny = optional(list(object({
       domains  = optional(list(string))
       cidrs    = optional(list(string))
@@ -172,7 +172,7 @@ variable "reserve" {
 }
 
 variable "access" {
-  description = "The group whose members may run sandboxes, and the one whose members may serve a plan. Without them, only root may."
+  description = "The group whose members may run sandboxes, and the one whose members may run `terraform plan`. Without them, only root may."
   type        = object({ group = optional(string), read_only_group = optional(string) })
   default     = null
 }

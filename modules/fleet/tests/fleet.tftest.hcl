@@ -56,6 +56,19 @@ run "firecracker_takes_the_place_of_gvisor" {
   }
 }
 
+run "an_audit_needs_no_rules" {
+  command = plan
+
+  variables {
+    egress = { mode = "audit" }
+  }
+
+  assert {
+    condition     = sandfleet_egress_policy.this[0].mode == "audit"
+    error_message = "The policy should be in audit mode."
+  }
+}
+
 run "defaults_are_safe" {
   assert {
     condition     = length(output.ready_hosts) == length(var.hosts)
