@@ -103,8 +103,9 @@ func TestDisksKeepToTheLimit(t *testing.T) {
 func TestConsoleKeepsTheCauseOfAPanic(t *testing.T) {
 	var c console
 	_, _ = c.Write(bytes.Repeat([]byte("noise\r\n"), 10_000))
-	_, _ = io.WriteString(&c, "\x1b[31mno root\r\nKernel panic - not syncing\r\n"+strings.Repeat("trace\r\n", 20))
-	if got := c.summary(); !strings.HasSuffix(got, "noise | no root | Kernel panic - not syncing") || len(c) > consoleSize {
+	_, _ = io.WriteString(&c, "\x1b[31mno root\r\n"+strings.Repeat("usage\r\n", 10)+"Kernel panic - not syncing\r\n"+strings.Repeat("trace\r\n", 20))
+	want := "noise | no root | " + strings.Repeat("usage | ", 10) + "Kernel panic - not syncing"
+	if got := c.summary(); !strings.HasSuffix(got, want) || len(got) > 2*summarySize || len(c) > consoleSize {
 		t.Errorf("kept %d bytes, summed up as %q", len(c), got)
 	}
 }

@@ -68,9 +68,10 @@ func (vm *microVM) explain(cause error) error {
 }
 
 const (
-	consoleSize  = 16 << 10
-	summaryLines = 6
-	kernelPanic  = "Kernel panic"
+	consoleSize = 16 << 10
+	// summarySize reaches back past an initrd's own complaints to their cause.
+	summarySize = 900
+	kernelPanic = "Kernel panic"
 )
 
 // console keeps the end of what is written to it, which the guest controls.
@@ -84,8 +85,8 @@ func (c *console) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// summary is the last few lines. A panic counts as the last, since all that
-// follows it is a stack trace.
+// summary is the last lines. A panic counts as the last, since all that follows
+// it is a stack trace.
 func (c *console) summary() string {
 	var lines []string
 	for line := range strings.Lines(string(*c)) {
@@ -96,5 +97,9 @@ func (c *console) summary() string {
 			break
 		}
 	}
-	return spec.Printable(strings.Join(lines[max(len(lines)-summaryLines, 0):], " | "))
+	first := len(lines)
+	for size := 0; first > 0 && size < summarySize; size += len(lines[first]) + len(" | ") {
+		first--
+	}
+	return spec.Printable(strings.Join(lines[first:], " | "))
 }
