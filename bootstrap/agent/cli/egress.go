@@ -18,6 +18,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
@@ -69,7 +70,7 @@ address, unless --address says otherwise. The exit code is 0 for either verdict.
 			flow.Addr, err = netip.ParseAddr(*address)
 		}
 		if err != nil {
-			return &exitError{code: exitUsage, err: err}
+			return misuse(err)
 		}
 		compiled, site, err := egress.Inspect(args[0])
 		if err != nil {
@@ -106,6 +107,9 @@ that this prints. The attachment lasts until detach, or until the host restarts.
 	_ = cmd.MarkFlagRequired("netns")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		attachment := egress.Attachment{ID: cmp.Or(*id, namespaceID(*netns)), Policy: args[0], Netns: absolute(*netns)}
+		if attachment.ID == service.ProofID {
+			return misuse(fmt.Errorf("the ID %q is reserved for applies: give another with --id", attachment.ID))
+		}
 		link, err := egress.Attach(cmd.Context(), attachment)
 		if err != nil {
 			return err

@@ -60,7 +60,7 @@ func imageCommand() *cobra.Command {
 
 	build.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := b.check(); err != nil {
-			return &exitError{code: exitUsage, err: err}
+			return misuse(err)
 		}
 		bar := newProgressBar(os.Stderr)
 		b.options.Progress = bar.update

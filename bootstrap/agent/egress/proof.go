@@ -13,10 +13,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
 )
 
 const (
-	proofID      = "sandfleet-proof"
 	proofNetns   = runDir + "/proof"
 	proofTimeout = 20 * time.Second
 )
@@ -27,7 +27,7 @@ const (
 func prove(ctx context.Context, name string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
-	clean := func() error { return errors.Join(Detach(ctx, proofID), gateway.DeleteNamespace(proofNetns)) }
+	clean := func() error { return errors.Join(Detach(ctx, service.ProofID), gateway.DeleteNamespace(proofNetns)) }
 	if err := clean(); err != nil {
 		return err
 	}
@@ -35,7 +35,7 @@ func prove(ctx context.Context, name string) (err error) {
 	if err := gateway.NewNamespace(proofNetns); err != nil {
 		return err
 	}
-	link, err := Attach(ctx, Attachment{ID: proofID, Policy: name, Netns: proofNetns})
+	link, err := Attach(ctx, Attachment{ID: service.ProofID, Policy: name, Netns: proofNetns})
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
@@ -45,6 +46,12 @@ func (w world) log(t *testing.T, _ box) {
 	}
 	if events := b.events(t); len(events) != 7 || events[2].Name != w.site.Name || events[2].Rule != "allow[0]" {
 		t.Errorf("--json gives %+v", events)
+	}
+	if proof := w.host.Run(t, "sandfleet egress log --sandbox "+service.ProofID); proof != "" {
+		t.Errorf("the apply's proof is in the log:\n%s", proof)
+	}
+	if result := w.host.Exec(t, "sandfleet egress attach test --netns /run/netns/"+service.ProofID); result.Code != 64 {
+		t.Errorf("a namespace took the ID that is not logged: %s", result)
 	}
 	if result := w.host.SSH(t, lab.Login, "sandfleet egress log"); result.Code != 77 {
 		t.Errorf("only root may read the log: %s", result)
