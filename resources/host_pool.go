@@ -67,7 +67,7 @@ func (m *poolModel) specs(ctx context.Context, diags *diag.Diagnostics) map[stri
 		Access:  spec.Access{Group: text(access["group"]), ReadOnlyGroup: text(access["read_only_group"])},
 		Download: spec.Download{
 			Proxy:          clean(spec.ParseURL, m.Proxy.ValueStringPointer()),
-			CACertificates: clean(parseCertificates, m.CACertificates.ValueStringPointer()),
+			CACertificates: clean(spec.ParseCertificates, m.CACertificates.ValueStringPointer()),
 		},
 	}
 	for name, value := range m.Hosts.Elements() {

@@ -2,8 +2,6 @@ package resources
 
 import (
 	"context"
-	"crypto/x509"
-	"errors"
 	"fmt"
 	"strings"
 
@@ -48,7 +46,7 @@ func (*hostPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *res
 					"`upload` fetches them where Terraform runs, with that machine's proxy and authorities, and sends them over SSH."},
 			"proxy": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseURL),
 				MarkdownDescription: "HTTP proxy for the hosts' downloads. Sandboxes do not use it."},
-			"ca_certificates": schema.StringAttribute{Optional: true, Validators: parsed(parseCertificates),
+			"ca_certificates": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseCertificates),
 				MarkdownDescription: "PEM certificates that hosts trust for downloads, besides their own."},
 			"timeouts": timeoutsAttribute(ctx),
 
@@ -151,16 +149,4 @@ func networkAttribute() schema.Attribute {
 				MarkdownDescription: "Servers that resolve allowed names. Defaults to each host's own."},
 		},
 	}
-}
-
-func parseCertificates(text string) (string, error) {
-	var lines []string
-	for line := range strings.Lines(strings.TrimSpace(text)) {
-		lines = append(lines, strings.TrimSpace(line))
-	}
-	text = strings.Join(lines, "\n") + "\n"
-	if strings.Contains(text, "PRIVATE KEY") || !x509.NewCertPool().AppendCertsFromPEM([]byte(text)) {
-		return "", errors.New(`expected PEM certificates and no key: use file("ca.pem") for the content of a file`)
-	}
-	return text, nil
 }

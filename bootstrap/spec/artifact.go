@@ -32,9 +32,11 @@ type Digest string
 // ParseDigest reads a checksum as people paste it: with or without the
 // algorithm, in either case, or as a whole line of sha256sum's output.
 func ParseDigest(text string) (Digest, error) {
-	algorithm, sum, named := strings.Cut(strings.ToLower(text), ":")
-	if !named {
-		sum = algorithm
+	sum := strings.TrimSpace(strings.ToLower(strings.TrimPrefix(text, byteOrderMark)))
+	algorithm, rest, named := strings.Cut(sum, ":")
+	// Any other colon is in the file's name.
+	if named = named && strings.HasPrefix(algorithm, "sha"); named {
+		sum = rest
 	}
 	if fields := strings.Fields(sum); len(fields) > 0 {
 		sum = fields[0]

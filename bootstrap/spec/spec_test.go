@@ -14,7 +14,8 @@ import (
 
 func TestParseDigestTakesWhatPeoplePaste(t *testing.T) {
 	sum := strings.Repeat("ab12", 16)
-	for _, text := range []string{"sha256:" + sum, sum, " SHA256:" + strings.ToUpper(sum) + "\r\n", sum + "  runsc\n", "sha256: " + sum + " *runsc"} {
+	for _, text := range []string{"sha256:" + sum, sum, " SHA256:" + strings.ToUpper(sum) + "\r\n", sum + "  runsc\n", "sha256: " + sum + " *runsc",
+		byteOrderMark + sum, sum + " *C:/runsc"} {
 		if got, err := ParseDigest(text); err != nil || got != Digest("sha256:"+sum) {
 			t.Errorf("%q: got %q, %v", text, got, err)
 		}

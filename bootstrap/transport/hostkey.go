@@ -47,7 +47,7 @@ func parseHostKey(text string) (knownhosts.Entry, error) {
 		return knownhosts.Entry{}, errors.New("this key is marked as revoked")
 	}
 	var entries []knownhosts.Entry
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(strings.TrimPrefix(text, "\ufeff")) {
 		if entry, ok := hostKeyIn(strings.Fields(line)); ok {
 			entries = append(entries, entry)
 		}
