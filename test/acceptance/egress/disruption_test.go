@@ -71,7 +71,10 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 	})
 
 	t.Run("the service dies", func(t *testing.T) {
+		relayed := start(t, b.command(probe, "hold", "tcp", at(kept.Name, 70)))
+		relayed.echoes(t, "before")
 		host.Run(t, "systemctl stop sandfleet-egress")
+		relayed.await(t, "reset") // an orderly end would pass for a whole transfer
 		b.isRefused(t, "tls", at(kept.Address, 443), kept.Name)
 		b.isRefused(t, "dns", "udp", kept.Name, "A")
 		b.reaches(t, "tcp", at(kept.Address, 7))

@@ -35,8 +35,8 @@ type session struct {
 	client *net.TCPConn
 	target netip.AddrPort
 	// ctx ends when the session is cut.
-	ctx context.Context //nolint:containedctx // a session is one request
-	cut context.CancelFunc
+	ctx    context.Context //nolint:containedctx // a session is one request
+	cancel context.CancelFunc
 	// flow is what the session was last allowed as.
 	flow atomic.Pointer[policy.Flow]
 	// fallback replaces the target's address once that has failed.
@@ -52,17 +52,22 @@ func (s *Service) serveProxy() error {
 			reset(client)
 			return
 		}
-		c.ctx, c.cut = context.WithCancel(context.Background())
-		defer c.cut()
+		c.ctx, c.cancel = context.WithCancel(context.Background())
+		defer c.cancel()
 		if !c.box.enter(c) {
 			s.recordFlow(c.box, c.flowAs("", false), overCap)
 			reset(client)
 			return
 		}
 		defer c.box.leave(c)
-		defer context.AfterFunc(c.ctx, func() { reset(client) })()
 		c.serve()
 	})
+}
+
+// cut resets the client first, or the HTTP server might close it in good order.
+func (c *session) cut() {
+	reset(c.client)
+	c.cancel()
 }
 
 // accept serves each connection, and closes it afterwards.

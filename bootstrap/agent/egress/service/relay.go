@@ -15,6 +15,11 @@ import (
 // relay copies both ways until both have ended. It passes on a half-close as
 // one, and any failure as a reset, so a cut transfer never looks complete.
 func relay(a, b *net.TCPConn) {
+	// Should this process die, the kernel resets both too.
+	for _, conn := range []*net.TCPConn{a, b} {
+		_ = conn.SetLinger(0)
+		defer func() { _ = conn.SetLinger(-1) }()
+	}
 	done := make(chan struct{})
 	pump := func(to, from *net.TCPConn) {
 		if err := splice(to, from); err != nil {
