@@ -18,8 +18,9 @@ import (
 // description of its state.
 type snapshot map[string]string
 
-// onDemand matches the units that systemd starts and stops by itself.
-var onDemand = regexp.MustCompile(`^(systemd-|dbus\.|run-credentials-)`)
+// onDemand matches the units that systemd starts and stops by itself. Those for
+// mounts lag behind the mounts, which are compared directly.
+var onDemand = regexp.MustCompile(`^(systemd-|dbus\.|run-credentials-)|\.mount$`)
 
 // Leftovers lists how the host differs from when it was fresh, in files, units,
 // processes, mounts, cgroups, links, routes, nftables rules and network sysctls.
