@@ -151,17 +151,7 @@ func (w world) flood(t *testing.T, neighbour box) {
 	}
 	spray.stop()
 
-	var logged int
-	lab.Eventually(t, func() error {
-		events, dropped := b.events(t), uint64(0)
-		for _, event := range events {
-			dropped += event.Count
-		}
-		if logged = len(events); uint64(logged)+dropped < attempts+questions {
-			return fmt.Errorf("%d events logged and %d counted as dropped", logged, dropped)
-		}
-		return nil
-	})
+	logged := b.awaitAccounts(t, attempts+questions)
 	seconds := int(time.Since(began).Seconds()) + 1
 	if asked := len(lab.DNS(t).Queries(domain)); asked == 0 || asked > filter.LookupBurst+seconds*filter.LookupRate {
 		t.Errorf("%d questions went upstream in %d s", asked, seconds)
@@ -169,6 +159,32 @@ func (w world) flood(t *testing.T, neighbour box) {
 	if logged > 2*(filter.LogBurst+seconds*(filter.LogRate+1)) {
 		t.Errorf("%d events were logged in %d s", logged, seconds)
 	}
+}
+
+// burst has the resolver's socket hold all that the filter lets in at once.
+func (w world) burst(t *testing.T, _ box) {
+	const questions = 2 * filter.LookupBurst
+	b := newNamespace(t, w.host, "test")
+	w.host.Run(t, "systemctl kill --signal STOP sandfleet-egress")
+	b.probe(t, "flood", "burst.example.net", strconv.Itoa(questions))
+	w.host.Run(t, "systemctl kill --signal CONT sandfleet-egress")
+	b.awaitAccounts(t, questions)
+}
+
+// awaitAccounts waits until so many events are logged or counted as dropped.
+func (b box) awaitAccounts(t *testing.T, total uint64) (logged int) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		events, dropped := b.events(t), uint64(0)
+		for _, event := range events {
+			dropped += event.Count
+		}
+		if logged = len(events); uint64(logged)+dropped < total {
+			return fmt.Errorf("%d events logged and %d counted as dropped", logged, dropped)
+		}
+		return nil
+	})
+	return logged
 }
 
 func (w world) privileges(t *testing.T, _ box) {

@@ -87,7 +87,7 @@ func TestPolicyInForce(t *testing.T) {
 		{"protected ranges", w.protected}, {"host and neighbours", w.neighbours}, {"grants", w.grants},
 		{"real clients", w.realClients}, {"awkward DNS", w.awkwardDNS}, {"awkward connections", w.awkwardConnections},
 		{"log", w.log}, {"evidence", w.evidence}, {"explain", w.explain}, {"audit and suggest", w.audit}, {"attach", w.attach},
-		{"flood", w.flood}, {"privileges", w.privileges}, {"a connection that was idle all along", request},
+		{"flood", w.flood}, {"burst", w.burst}, {"privileges", w.privileges}, {"a connection that was idle all along", request},
 	} {
 		t.Run(part.name, func(t *testing.T) { part.test(t, sandbox) })
 	}

@@ -4,12 +4,16 @@ package service
 
 import (
 	"context"
+	"fmt"
 	"net"
 	"net/netip"
 	"strings"
+	"syscall"
 
 	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -17,6 +21,22 @@ import (
 
 // ednsSize fits a packet on any link.
 const ednsSize = 1232
+
+// questionBuffer holds the bursts that the filter lets in from many sandboxes
+// at once. The kernel's default is less than one sandbox's.
+const questionBuffer = 8 << 20
+
+func listenForQuestions() (net.PacketConn, error) {
+	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) error {
+		return raw.Control(func(fd uintptr) {
+			// A user namespace cannot force it, and gets as much as net.core.rmem_max allows.
+			if unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUFFORCE, questionBuffer) != nil {
+				_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_RCVBUF, questionBuffer)
+			}
+		})
+	}}
+	return config.ListenPacket(context.Background(), "udp", fmt.Sprint(":", filter.ResolverPort))
+}
 
 func (s *Service) serveLookupsUDP() error {
 	server := dns.Server{PacketConn: s.lookupsUDP, UDPSize: ednsSize, Handler: dns.HandlerFunc(s.answer)}

@@ -92,7 +92,7 @@ func Open(config Config) (*Service, error) {
 	}
 	err = gateway.Enter(config.Gateway.Netns(), func() error {
 		var errs [5]error
-		s.lookupsUDP, errs[0] = net.ListenPacket("udp", fmt.Sprint(":", filter.ResolverPort))
+		s.lookupsUDP, errs[0] = listenForQuestions()
 		s.lookupsTCP, errs[1] = listenTCP(filter.ResolverPort)
 		s.proxy, errs[2] = listenTCP(filter.ProxyPort)
 		s.tap, errs[3] = filter.OpenTap()
