@@ -68,13 +68,12 @@ func Suggest(flows []Flow) []spec.EgressRule {
 // Unresolved lists the names of flows that Suggest allows by address alone. A
 // rule that made them resolve would also open a TCP port.
 func Unresolved(flows []Flow) []string {
-	needsRule := map[string]bool{}
+	usesTCP := map[string]bool{}
 	for _, f := range flows {
-		needed, seen := needsRule[f.Name]
-		needsRule[f.Name] = f.Name != "" && f.Protocol != TCP && (needed || !seen)
+		usesTCP[f.Name] = usesTCP[f.Name] || f.Protocol == TCP
 	}
-	maps.DeleteFunc(needsRule, func(_ string, needed bool) bool { return !needed })
-	return slices.Sorted(maps.Keys(needsRule))
+	maps.DeleteFunc(usesTCP, func(name string, tcp bool) bool { return name == "" || tcp })
+	return slices.Sorted(maps.Keys(usesTCP))
 }
 
 // HCL writes what Suggest returns as a policy's allow attribute.

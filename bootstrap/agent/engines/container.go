@@ -111,7 +111,8 @@ func containers() []container {
 // once the agent is gone, an engine could not end them any more. It touches
 // nothing while one of the runtimes is an engine's default.
 func StopAll(ctx context.Context) error {
-	for _, l := range launchers() {
+	registered := launchers()
+	for _, l := range registered {
 		if e, known := (Runtime{Name: l.runtime}).engines()[l.engine]; known {
 			if _, _, err := e.file().without(l.program()); errors.Is(err, config.ErrDefault) {
 				return spec.Fail(fmt.Sprintf("unregister from %s", l.engine), err, "")
@@ -119,7 +120,7 @@ func StopAll(ctx context.Context) error {
 		}
 	}
 	var problems []error
-	for _, l := range launchers() {
+	for _, l := range registered {
 		problems = append(problems, store.Remove(l.path(settingsName))) // or a restart policy would bring them back
 	}
 	// An engine that is down or has lost track of one is not waited for longer.

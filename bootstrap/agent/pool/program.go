@@ -3,10 +3,8 @@
 package pool
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -24,22 +22,17 @@ func program(agent spec.Digest) string { return filepath.Join(bundle(agent), pro
 // installSelf puts the running program into a bundle. The provider compares
 // the digest with that of the agent it sent.
 func installSelf() (spec.Digest, error) {
-	self, err := os.Open("/proc/self/exe")
+	const self = "/proc/self/exe"
+	digest, err := store.DigestOfFile(self)
 	if err != nil {
 		return "", err
 	}
-	defer self.Close()
-	h := sha256.New()
-	if _, err := io.Copy(h, self); err != nil {
-		return "", err
-	}
-	digest := spec.DigestOf(h)
 	return digest, store.Build(bundle(digest), func(staging string) (store.Known, error) {
 		known, target := store.Known{programName: digest}, filepath.Join(staging, programName)
 		if path, ok := delivery(); ok && os.Rename(path, target) == nil {
 			return known, nil
 		}
-		data, err := os.ReadFile(self.Name())
+		data, err := os.ReadFile(self)
 		return known, errors.Join(err, os.WriteFile(target, data, 0o755))
 	})
 }

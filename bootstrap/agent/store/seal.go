@@ -86,6 +86,11 @@ func digestOf(path string, info fs.FileInfo) (spec.Digest, error) {
 		target, err := os.Readlink(path)
 		return spec.DigestOfBytes([]byte(target)), err
 	}
+	return DigestOfFile(path)
+}
+
+// DigestOfFile reads a file, and returns its SHA-256 digest.
+func DigestOfFile(path string) (spec.Digest, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return "", err
