@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/registry"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/payload/initbin"

@@ -12,11 +12,11 @@ import (
 	sd "github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/api"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -35,15 +35,15 @@ func Daemon(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	e := NewEngine()
-	reader := api.Reader{Report: e.Report, Load: func(ctx context.Context) (spec.Load, error) {
+	e := NewReconciler()
+	reader := providerapi.Reader{Report: e.Report, Load: func(ctx context.Context) (spec.Load, error) {
 		load, err := sandboxes.Load(ctx)
 		load.Policies = policyLoads()
 		return load, err
 	}}
 	group, ctx := errgroup.WithContext(ctx)
 	group.Go(func() error { return sandboxes.Serve(ctx) })
-	group.Go(func() error { return api.ServeSocket(ctx, reports, reader) })
+	group.Go(func() error { return providerapi.ServeSocket(ctx, reports, reader) })
 	if _, err := sd.SdNotify(true, sd.SdNotifyReady); err != nil {
 		return err
 	}

@@ -8,8 +8,8 @@ import (
 	"os/signal"
 	"syscall"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/api"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/pool"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
 )
 
 // Session serves the provider on standard input and output. Without root it can
@@ -20,15 +20,15 @@ func Session(ctx context.Context) error {
 	defer stop()
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // unlike Ignore, children do not inherit it
 	if os.Geteuid() != 0 {
-		return api.ServeStdio(ctx, api.Daemon().Handler())
+		return providerapi.ServeStdio(ctx, providerapi.Daemon().Handler())
 	}
 	if err := Detach(); err != nil {
 		return err
 	}
 	defer pool.DiscardDelivery()
-	e := NewEngine()
+	e := NewReconciler()
 	defer e.Close()
-	return api.ServeStdio(ctx, api.Handler(e))
+	return providerapi.ServeStdio(ctx, providerapi.Handler(e))
 }
 
 // Detach drops what a login's settings would otherwise pass on to our files.

@@ -6,24 +6,24 @@
 package agent
 
 import (
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/api"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engine"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/engines"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/firecracker"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/gvisor"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/pool"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/profile"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/reconcile"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/rootfs"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/firecracker"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// NewEngine returns an engine with every subject.
-func NewEngine() *engine.Engine {
-	return &engine.Engine{
+// NewReconciler returns an engine with every subject.
+func NewReconciler() *reconcile.Reconciler {
+	return &reconcile.Reconciler{
 		Subjects: map[spec.Kind]subject.Subject{
 			spec.KindPool:        pool.Subject{},
 			spec.KindGVisor:      gvisor.Subject{Prove: sandbox.Prove},
@@ -33,8 +33,8 @@ func NewEngine() *engine.Engine {
 			spec.KindProfile:     profile.Subject{},
 		},
 		StopSandboxes:  sandbox.StopAll,
-		StopContainers: engines.StopAll,
-		Load:           api.Daemon().Load,
+		StopContainers: containers.StopAll,
+		Load:           providerapi.Daemon().Load,
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

@@ -16,7 +16,7 @@ import (
 const module = "github.com/sandfleet/terraform-provider-sandfleet/"
 
 // vocabulary is what both ends of an SSH connection must agree on: types and paths.
-var vocabulary = []string{"bootstrap/spec", "bootstrap/agent/layout"}
+var vocabulary = []string{"bootstrap/spec", "bootstrap/host/layout"}
 
 // layers says what each part of the module may import, besides itself and the
 // vocabulary. Data flows one way: resources, fleet, transport, and over SSH to
@@ -34,17 +34,26 @@ var layers = map[string][]string{
 	"bootstrap/policy":     {},
 	"bootstrap/spec":       {},
 	"bootstrap/guest":      {},
-	"bootstrap/agent":      {"bootstrap/guest", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/payload/initbin"},
-	"bootstrap/cmd":        {"bootstrap/agent", "bootstrap/guest"},
+	"bootstrap/cmd":        {"bootstrap/cli", "bootstrap/guest"},
+
+	// The host's half, from the top down. The network API is a client of the
+	// daemon, and sandbox knows a runtime only by the contract in machine.
+	"bootstrap/cli":      {"bootstrap/api", "bootstrap/agent", "bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/payload/initbin"},
+	"bootstrap/api":      {"bootstrap/sandbox/control", "bootstrap/guest/wire", "bootstrap/policy"},
+	"bootstrap/agent":    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/image", "bootstrap/payload/initbin"},
+	"bootstrap/sandbox":  {"bootstrap/runtimes/machine", "bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/archive", "bootstrap/image", "bootstrap/payload/initbin"},
+	"bootstrap/runtimes": {"bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/system", "bootstrap/image", "bootstrap/fetch"},
+	"bootstrap/egress":   {"bootstrap/host", "bootstrap/policy"},
+	"bootstrap/host":     {"bootstrap/fetch"},
 }
 
 // confined says which parts may import a library.
 var confined = map[string][]string{
 	"github.com/hashicorp/terraform-":                   {".", "provider", "resources"},
 	"golang.org/x/crypto/ssh":                           {"bootstrap/transport"},
-	"github.com/google/nftables":                        {"bootstrap/agent"},
-	"github.com/vishvananda/netlink":                    {"bootstrap/agent", "bootstrap/guest"},
-	"github.com/firecracker-microvm/firecracker-go-sdk": {"bootstrap/agent"},
+	"github.com/google/nftables":                        {"bootstrap/egress"},
+	"github.com/vishvananda/netlink":                    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host"},
+	"github.com/firecracker-microvm/firecracker-go-sdk": {"bootstrap/runtimes"},
 }
 
 func TestImports(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 )
 
 // Namespace is the path of one.

@@ -15,9 +15,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

@@ -13,10 +13,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/capacity"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

@@ -9,9 +9,9 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/access"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/systemd"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/systemd"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

@@ -12,9 +12,9 @@ import (
 	"os"
 	"time"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/sandbox/ledger"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

@@ -15,9 +15,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/store"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/registry"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/source"

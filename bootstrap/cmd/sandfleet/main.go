@@ -6,7 +6,7 @@ package main
 import (
 	"os"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/cli"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/cli"
 )
 
 // version is set by the linker.

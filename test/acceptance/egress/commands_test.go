@@ -10,9 +10,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/journal"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/service"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"

@@ -20,11 +20,11 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/catalog"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/egress/gateway"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"

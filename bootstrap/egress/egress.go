@@ -1,0 +1,206 @@
+//go:build linux
+
+// Package egress puts network namespaces under egress policies.
+//
+// Each namespace gets one link, to a gateway (package gateway) where nftables
+// refuses whatever the policy does not open (filter). A service (service)
+// resolves names and checks the name in each connection, keeps the host's side
+// of the way out in repair (uplink), and writes the log (journal).
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net/netip"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	runDir  = layout.Run + "/egress"
+	dataDir = layout.Data + "/egress"
+	logDir  = dataDir + "/log"
+
+	// Unit runs the gateway's service.
+	Unit = "sandfleet-egress.service"
+
+	// bootWait is how long Attach waits for a gateway that is still starting.
+	bootWait = 20 * time.Second
+)
+
+var (
+	theGateway = gateway.Gateway{Dir: runDir}
+	policies   = catalog.Catalog{Dir: dataDir + "/policies"}
+	idPattern  = regexp.MustCompile(`^\w[\w.-]*$`)
+)
+
+// Attachment puts a namespace under a policy.
+type Attachment struct {
+	// ID names the sandbox in the log: letters, digits, '_', '.' and '-'.
+	ID string
+	// Policy is a policy's name. The namespace follows later changes to it.
+	Policy string
+	// Netns is the path of an existing namespace with no other way out.
+	Netns string
+}
+
+// Link describes the interface that Attach left in the namespace. Whoever
+// takes it over must keep its addresses, but may use any hardware address.
+type Link struct {
+	Interface string `json:"interface"`
+	MAC       string `json:"mac"`
+	MTU       int    `json:"mtu"`
+	// Addresses and Gateways are IPv4, then IPv6 if the kernel has it. Each
+	// gateway is on the link, and is its family's default route.
+	Addresses []netip.Prefix `json:"addresses"`
+	Gateways  []netip.Addr   `json:"gateways"`
+	Resolver  netip.Addr     `json:"resolver"`
+}
+
+// Probe is a listener of ours that accepts a TCP connection under any policy.
+func (l Link) Probe() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ResolverPort) }
+
+// Closed is an address of ours that refuses a TCP connection under any policy.
+func (l Link) Closed() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ProxyPort) }
+
+// Attach leaves a configured interface in the namespace, and brings up its
+// loopback. It needs root, and does not need the service to be running.
+func Attach(ctx context.Context, a Attachment) (Link, error) {
+	if err := errors.Join(checkID(a.ID), checkInstalled(a.Policy)); err != nil {
+		return Link{}, err
+	}
+	plan, err := awaitGateway(ctx)
+	if err != nil {
+		return Link{}, spec.Fail("reach the egress gateway", err, "See why with `systemctl status "+Unit+"`, or apply again.")
+	}
+	port, err := theGateway.Plug(a.ID, a.Policy, a.Netns)
+	if err != nil {
+		return Link{}, spec.Fail("attach "+a.Netns, err, "")
+	}
+	link := Link{Interface: gateway.InterfaceName, MAC: port.MAC().String(), MTU: gateway.MTU, Addresses: plan.Inner(port.Slot)}
+	for _, outer := range plan.Outer(port.Slot) {
+		link.Gateways = append(link.Gateways, outer.Addr())
+	}
+	link.Resolver = link.Gateways[0]
+	return link, nil
+}
+
+func awaitGateway(ctx context.Context) (gateway.Plan, error) {
+	ctx, cancel := context.WithTimeout(ctx, bootWait)
+	defer cancel()
+	for {
+		plan, err := theGateway.Plan()
+		if !errors.Is(err, fs.ErrNotExist) {
+			return plan, err
+		}
+		select {
+		case <-ctx.Done():
+			return plan, errors.New("it has not started")
+		case <-time.After(50 * time.Millisecond):
+		}
+	}
+}
+
+// Detach removes the interface. It succeeds if there is none.
+func Detach(_ context.Context, id string) error {
+	if err := checkID(id); err != nil {
+		return err
+	}
+	return theGateway.Unplug(id)
+}
+
+// IsAttached turns false when the gateway is rebuilt, which cuts every link.
+func IsAttached(id string) bool { return checkID(id) == nil && theGateway.Has(id) }
+
+// Attached lists the attachments.
+func Attached() ([]Attachment, error) {
+	ports, err := theGateway.Ports()
+	attachments := make([]Attachment, len(ports))
+	for i, port := range ports {
+		attachments[i] = Attachment{ID: port.ID, Policy: port.Policy, Netns: port.Netns}
+	}
+	return attachments, err
+}
+
+// Events passes the selected part of the log to each, oldest first. It needs root.
+func Events(ctx context.Context, q journal.Query, each func(journal.Event) error) error {
+	return journal.Read(ctx, logDir, q, each)
+}
+
+// Account has the log say now how many events it has dropped, which it would
+// otherwise do some seconds later.
+func Account(ctx context.Context) error {
+	if _, err := ask(ctx, service.Account, reportTimeout); err != nil {
+		return fmt.Errorf("%s: %w", Unit, err)
+	}
+	return nil
+}
+
+// Counters returns each policy's totals of allowed and refused traffic.
+func Counters() (journal.Counters, error) { return journal.ReadCounters(logDir) }
+
+func checkID(id string) error {
+	if len(id) > 128 || !idPattern.MatchString(id) {
+		return fmt.Errorf("%q is not a valid ID: use up to 128 letters, digits, '_', '.' and '-', starting with a letter or digit", id)
+	}
+	return nil
+}
+
+func checkInstalled(name string) error {
+	if !policies.Has(name) {
+		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", name), "`sandfleet status` lists those that it has.")
+	}
+	return nil
+}
+
+// CheckKnown accepts a policy that the host has, or that its log has had.
+func CheckKnown(name string) error {
+	counters, _ := Counters() // with none, only the catalog counts
+	if _, logged := counters.Policies[name]; logged {
+		return nil
+	}
+	return checkInstalled(name)
+}
+
+// Policies lists the names of this host's policies.
+func Policies() []string {
+	all, _ := policies.All()
+	return slices.Sorted(maps.Keys(all))
+}
+
+// Inspect returns a policy as this host enforces it, with the facts about the
+// host that its decisions take into account. It needs no privileges.
+func Inspect(name string) (*policy.Policy, policy.Site, error) {
+	var site policy.Site
+	if err := checkInstalled(name); err != nil {
+		return nil, site, err
+	}
+	text, err := policies.Get(name)
+	if err != nil {
+		return nil, site, err
+	}
+	subnet, err := spec.ParseSubnet(text.Network.Subnet)
+	if err != nil {
+		return nil, site, err
+	}
+	site.Sandboxes = planFor(subnet).Subnets()
+	if site.Host, err = uplink.HostAddresses(); err != nil {
+		return nil, site, err
+	}
+	compiled, err := policy.Compile(text)
+	return compiled, site, err
+}

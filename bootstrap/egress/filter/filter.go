@@ -1,0 +1,209 @@
+//go:build linux
+
+// Package filter is the gateway's nftables ruleset.
+//
+// Every packet from a sandbox is judged, not only a flow's first, so a changed
+// policy binds open connections at once. The link's interface group picks the
+// policy; a group without one is refused.
+package filter
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
+)
+
+// Revision rises with every change to the rules that this package writes, so
+// that an upgraded agent replaces them.
+const Revision = 1
+
+// Where the service listens in the gateway.
+const (
+	ResolverPort = 53
+	ProxyPort    = 15001
+)
+
+// Caps for each sandbox. Rates are per second.
+const (
+	MaxConnections = 1024
+	// ConnectionRate also bounds the sandbox's share of the host's conntrack table.
+	ConnectionRate  = 300
+	ConnectionBurst = 1200
+	// LookupRate is enforced by the resolver. The kernel drops what is far above
+	// it, so that one sandbox cannot fill the socket that all share.
+	LookupRate  = 100
+	LookupBurst = 400
+	// LogRate applies to allowed and refused events apart, so neither hides the other.
+	LogRate  = 25
+	LogBurst = 250
+)
+
+var table = &nftables.Table{Family: nftables.TableFamilyINet, Name: "sandfleet"}
+
+// Filter changes the ruleset of the namespace in which it was opened. It is
+// for one goroutine at a time.
+type Filter struct{ conn *nft.Conn }
+
+// Open connects to the gateway's namespace.
+func Open(g gateway.Gateway) (*Filter, error) {
+	f := &Filter{}
+	err := gateway.Enter(g.Netns(), func() (err error) {
+		f.conn, err = nft.Open()
+		return err
+	})
+	return f, err
+}
+
+// Close leaves the rules in force.
+func (f *Filter) Close() { f.conn.Close() }
+
+// Reset replaces everything in the namespace with the rules that all policies
+// share. With no policy loaded they refuse all traffic.
+func (f *Filter) Reset(plan gateway.Plan, host []netip.Prefix) error {
+	c := f.conn
+	c.FlushRuleset()
+	c.AddTable(table)
+	for _, family := range nft.Families {
+		c.Set(hostSet(family), family.Intervals(host)...)
+		c.Set(grantSet(family))
+	}
+	c.Set(dispatchMap(policies))
+	c.Set(dispatchMap(diverts))
+	for _, name := range []string{"discovery", "lookups", "openings", "logged_allowed", "logged_refused", unloggedAllowed, unloggedRefused} {
+		c.Set(meter(name))
+	}
+	c.Set(&nftables.Set{Table: table, Name: "connections", KeyType: nftables.TypeIFIndex, Dynamic: true})
+	f.addVerdicts()
+	f.addScreen()
+	f.addForward(plan)
+	f.addInput()
+	return c.Commit()
+}
+
+var (
+	fromOutside = nft.InGroup.Is(nft.Native(0))
+	// local leaves out broadcast and multicast, which also reach our sockets.
+	local      = nft.Rule{&expr.Fib{Register: 1, ResultADDRTYPE: true, FlagDADDR: true}}.Is(nft.Native(unix.RTN_LOCAL))
+	toResolver = nft.DestinationPort.Is(nft.Port(ResolverPort))
+)
+
+// addVerdicts adds the chains that log a packet and end its journey.
+func (f *Filter) addVerdicts() {
+	f.conn.Chain(table, "deny", nft.Reset, nft.Unreachable)
+	for chain, end := range map[Cause]nft.Rule{Refused: nft.Goto("deny"), Capped: nft.Goto("deny"), Forged: nft.Drop} {
+		f.conn.Chain(table, string(chain),
+			nft.All(perSandbox("logged_refused", limit(LogRate, LogBurst, false)), logAs(chain), end),
+			perSandbox(unloggedRefused, &expr.Counter{}),
+			end)
+	}
+	count := nft.All(nft.InIndex, nft.Rule{&expr.Dynset{
+		SrcRegKey: 1, SetName: "connections", Operation: unix.NFT_DYNSET_OP_ADD,
+		Exprs: []expr.Any{&expr.Connlimit{Count: MaxConnections, Flags: expr.NFT_CONNLIMIT_F_INV}},
+	}})
+	f.conn.Chain(table, "admit",
+		nft.All(perSandbox("openings", limit(ConnectionRate, ConnectionBurst, true)), nft.Goto(string(Capped))),
+		nft.All(count, nft.Goto(string(Capped))))
+}
+
+// addScreen drops forged packets before conntrack sees them, marks the rest as
+// routable, and sends connections to granted addresses to the proxy.
+func (f *Filter) addScreen() {
+	const firstRouterMessage, lastRouterMessage = 130, 143
+	reversePath := nft.Rule{&expr.Fib{Register: 1, ResultOIF: true, FlagSADDR: true, FlagIIF: true}}
+	mark := nft.Rule{
+		&expr.Immediate{Register: 1, Data: nft.Native(gateway.ScreenedMark)},
+		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
+	}
+	untracked := nft.Rule{&expr.Notrack{}}
+	f.conn.Append(f.hook("screen", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
+		nft.All(fromOutside, nft.Accept),
+		// A reset that expired here would close our count of a connection, but not the host's.
+		nft.All(nft.IPv4.LastHop(), nft.TCP, nft.Drop),
+		nft.All(nft.IPv6.LastHop(), nft.TCP, nft.Drop),
+		// Bulk traffic is spared the rules below.
+		nft.All(nft.TCP, reversePath.IsNot(nft.Native(0)), mark, nft.Accept),
+		// The neighbour table has one size for all namespaces.
+		nft.All(nft.Discovery, perSandbox("discovery", limit(5, 20, true)), nft.Drop),
+		nft.All(nft.Discovery, nft.Accept),
+		nft.All(nft.ICMP6, nft.ICMPType.Within([]byte{firstRouterMessage}, []byte{lastRouterMessage}), nft.Drop),
+		nft.All(reversePath.Is(nft.Native(0)), nft.Goto(string(Forged))),
+		mark,
+		nft.All(nft.UDP, toResolver, local, perSandbox("lookups", limit(2*LookupRate, 2*LookupBurst, true)), perSandbox(unloggedRefused, &expr.Counter{}), nft.Drop),
+		nft.All(nft.UDP, toResolver, local, untracked))
+	f.conn.Append(f.hook("answer", nftables.ChainHookOutput, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
+		nft.All(nft.UDP, nft.SourcePort.Is(nft.Port(ResolverPort)), untracked))
+	divert := f.conn.AddChain(&nftables.Chain{
+		Table: table, Name: "divert", Type: nftables.ChainTypeNAT,
+		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
+	})
+	for _, family := range nft.Families {
+		f.conn.Append(divert, nft.All(nft.TCP, family.InIndexAndDestination().In(grantSet(family).Name), nft.InGroup.Dispatch(diverts)))
+	}
+}
+
+func (f *Filter) addForward(plan gateway.Plan) {
+	refuse := nft.Goto(string(Refused))
+	// No change of policy opens these, so a flow's first packet settles it.
+	var inward []nft.Rule
+	for _, subnet := range plan.Subnets() {
+		inward = append(inward, nft.All(nft.FamilyOf(subnet.Addr()).Destination().Under(subnet), refuse))
+	}
+	for _, embedded := range embeddedDestinations() {
+		inward = append(inward, nft.All(embedded.Under(plan.Subnet), refuse))
+	}
+	f.conn.Chain(table, "inward", inward...)
+	f.conn.Append(f.hook("forward", nftables.ChainHookForward, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
+		nft.All(fromOutside, nft.Established, nft.Accept),
+		nft.All(fromOutside, nft.Drop),
+		nft.All(nft.OutGroup.IsNot(nft.Native(0)), refuse),
+		nft.All(nft.Invalid, nft.Drop),
+		nft.All(nft.First, nft.Jump("inward")),
+		nft.InGroup.Dispatch(policies),
+		refuse)
+
+	// Caps come after the policy, so that refused attempts do not use them up.
+	f.conn.Chain(table, string(Passed),
+		nft.Jump("admit"),
+		nft.All(perSandbox("logged_allowed", limit(LogRate, LogBurst, false)), logAs(Passed), nft.Accept),
+		perSandbox(unloggedAllowed, &expr.Counter{}))
+	f.conn.Append(f.hook("forwarded", nftables.ChainHookForward, nftables.ChainPriorityRef(10), nftables.ChainPolicyAccept),
+		nft.All(nft.First, nft.Goto(string(Passed))))
+}
+
+func (f *Filter) addInput() {
+	f.conn.Chain(table, "serve", nft.All(nft.First, nft.Jump("admit")), nft.Accept)
+	f.conn.Append(f.hook("input", nftables.ChainHookInput, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
+		nft.All(nft.Discovery, nft.Accept),
+		nft.All(fromOutside, nft.Drop),
+		nft.All(nft.UDP, toResolver, local, nft.Accept),
+		nft.All(nft.Established, nft.Accept),
+		nft.All(nft.Invalid, nft.Drop),
+		nft.All(nft.TCP, nft.Redirected, nft.Goto("serve")),
+		nft.All(nft.TCP, toResolver, nft.Goto("serve")),
+		nft.Goto(string(Refused)))
+}
+
+func (f *Filter) hook(name string, hook *nftables.ChainHook, priority *nftables.ChainPriority, policy nftables.ChainPolicy) *nftables.Chain {
+	return f.conn.AddChain(&nftables.Chain{
+		Table: table, Name: name, Type: nftables.ChainTypeFilter, Hooknum: hook, Priority: priority, Policy: &policy,
+	})
+}
+
+// meter is a set that keeps a piece of state for each link that is active.
+func meter(name string) *nftables.Set {
+	return &nftables.Set{Table: table, Name: name, KeyType: nftables.TypeIFIndex, Dynamic: true, HasTimeout: true, Timeout: time.Minute}
+}
+
+func perSandbox(meter string, state expr.Any) nft.Rule {
+	return nft.All(nft.InIndex, nft.Rule{&expr.Dynset{SrcRegKey: 1, SetName: meter, Operation: unix.NFT_DYNSET_OP_UPDATE, Exprs: []expr.Any{state}}})
+}
+
+func limit(perSecond uint64, burst uint32, over bool) *expr.Limit {
+	return &expr.Limit{Type: expr.LimitTypePkts, Rate: perSecond, Unit: expr.LimitTimeSecond, Burst: burst, Over: over}
+}

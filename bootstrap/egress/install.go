@@ -1,0 +1,165 @@
+//go:build linux
+
+package egress
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	sealFile    = runDir + "/seal.json"
+	networkFile = dataDir + "/network.json"
+)
+
+// seal says what was loaded into the filter, and what the kernel then held.
+// While the kernel's fingerprint is the same, it still holds just that.
+type seal struct {
+	Format      int               `json:"format"`
+	Revision    int               `json:"revision"`
+	Fingerprint string            `json:"fingerprint"`
+	Policies    map[string]string `json:"policies"`
+}
+
+// intactSeal returns the seal, if the kernel bears it out.
+func intactSeal(f *filter.Filter) (seal, bool) {
+	var s seal
+	if store.ReadJSON(sealFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
+		return s, false
+	}
+	fingerprint, err := f.Fingerprint()
+	return s, err == nil && fingerprint == s.Fingerprint
+}
+
+// network is the subnet of the policy that was applied last, kept for the next boot.
+type network struct {
+	Format int          `json:"format"`
+	Subnet netip.Prefix `json:"subnet"`
+}
+
+func planFor(subnet netip.Prefix) gateway.Plan {
+	_, err := os.Stat("/proc/sys/net/ipv6")
+	return gateway.Plan{Subnet: subnet, IPv6: err == nil}
+}
+
+// install brings the kernel in line with the catalog: the gateway, its filter
+// and its link to the host. It leaves alone whatever is right already.
+func install(ctx context.Context) error {
+	unlock, err := theGateway.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	var wanted network
+	if err := store.ReadJSON(networkFile, &wanted); err != nil {
+		return err
+	}
+	plan := planFor(wanted.Subnet)
+	current, err := theGateway.Plan()
+	fresh := err != nil || current != plan
+	if fresh {
+		if err := errors.Join(gateway.Disconnect(), theGateway.Create()); err != nil {
+			return fmt.Errorf("create the gateway: %w", err)
+		}
+	}
+	if err := loadFilter(plan); err != nil {
+		return err
+	}
+	if fresh {
+		if err := theGateway.Publish(plan); err != nil {
+			return err
+		}
+	}
+	if err := theGateway.Connect(plan); err != nil {
+		return err
+	}
+	return uplink.SetLegacyPassage(ctx, true)
+}
+
+func loadFilter(plan gateway.Plan) error {
+	specs, err := policies.All()
+	if err != nil {
+		return err
+	}
+	host, err := uplink.HostAddresses()
+	if err != nil {
+		return err
+	}
+	f, err := filter.Open(theGateway)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	loaded, intact := intactSeal(f)
+	if !intact {
+		loaded = seal{Format: spec.Format, Revision: filter.Revision, Policies: map[string]string{}}
+		if err := f.Reset(plan, host); err != nil {
+			return spec.Fail("load the filter", err, "The host's kernel needs nftables with its ct, nat, fib, limit, connlimit, log and reject modules.")
+		}
+	}
+	changed, err := loadPolicies(f, specs, loaded.Policies)
+	if err != nil || intact && !changed {
+		return err
+	}
+	if loaded.Fingerprint, err = f.Fingerprint(); err != nil {
+		return err
+	}
+	return store.WriteJSON(sealFile, loaded, 0o644)
+}
+
+// loadPolicies makes the filter hold specs, and keeps the hashes in loaded up to date.
+func loadPolicies(f *filter.Filter, specs map[string]spec.EgressPolicy, loaded map[string]string) (changed bool, err error) {
+	for name := range loaded {
+		if _, wanted := specs[name]; !wanted {
+			if err := f.Unload(name); err != nil {
+				return changed, fmt.Errorf("unload the policy %q: %w", name, err)
+			}
+			delete(loaded, name)
+			changed = true
+		}
+	}
+	for name, text := range specs {
+		hash := spec.Hash(text)
+		if loaded[name] == hash {
+			continue
+		}
+		compiled, err := policy.Compile(text)
+		if err == nil {
+			err = f.Load(name, compiled)
+		}
+		if err != nil {
+			return changed, fmt.Errorf("load the policy %q: %w", name, err)
+		}
+		loaded[name], changed = hash, true
+	}
+	return changed, nil
+}
+
+// uninstall cuts the sandboxes off first, and then gives the host back as it was.
+func uninstall(ctx context.Context) error {
+	if err := unit.Remove(ctx); err != nil {
+		return err
+	}
+	unlock, err := theGateway.Lock()
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := errors.Join(theGateway.Destroy(), gateway.Disconnect(), gateway.DeleteNamespace(proofNetns)); err != nil {
+		return err
+	}
+	if err := errors.Join(uplink.Remove(), uplink.SetLegacyPassage(ctx, false)); err != nil {
+		return err
+	}
+	return errors.Join(os.RemoveAll(runDir), os.RemoveAll(dataDir))
+}

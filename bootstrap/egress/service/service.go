@@ -1,0 +1,176 @@
+//go:build linux
+
+// Package service is the gateway's resident part: the resolver, the proxy that
+// checks names, the log, and the upkeep of the uplink.
+//
+// It listens inside the gateway and connects from the host's own namespace.
+// It can only add to what the filter allows, so when it dies nothing opens.
+package service
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+)
+
+// logLimit bounds the log on disk.
+const logLimit = 32 << 20
+
+// Config says where the service finds things.
+type Config struct {
+	Gateway gateway.Gateway
+	Catalog catalog.Catalog
+	// LogDir and GrantDir must be writable by the user that Run runs as.
+	LogDir, GrantDir string
+}
+
+// Service is an opened gateway.
+type Service struct {
+	config Config
+	plan   gateway.Plan
+	netns  os.FileInfo
+
+	lookupsUDP net.PacketConn
+	lookupsTCP net.Listener
+	proxy      net.Listener
+	control    net.Listener
+	tap        *filter.Tap
+	flows      *flows
+	journal    *journal.Writer
+
+	policies atomic.Pointer[map[string]*livePolicy]
+	site     atomic.Pointer[policy.Site]
+
+	// kernel guards filter, and every sandbox's grants, which mirror its sets.
+	kernel sync.Mutex
+	filter *filter.Filter
+
+	mu        sync.Mutex
+	sandboxes map[int]*sandbox // by interface index
+
+	// upkeep keeps reloads and repairs from overlapping.
+	upkeep sync.Mutex
+	// accounting guards what the budgets have seen of the kernel's counts.
+	accounting sync.Mutex
+}
+
+// livePolicy is a policy with the resolvers that serve it.
+type livePolicy struct {
+	*policy.Policy
+	hash    string
+	servers []netip.AddrPort
+}
+
+// Open does all that needs root: it opens the sockets inside the gateway. The
+// caller is a process that ends when the service does, or when this fails.
+func Open(config Config) (*Service, error) {
+	s := &Service{config: config, sandboxes: map[int]*sandbox{}}
+	var err error
+	if s.plan, err = config.Gateway.Plan(); err != nil {
+		return nil, err
+	}
+	if s.netns, err = os.Stat(config.Gateway.Netns()); err != nil {
+		return nil, err
+	}
+	if s.filter, err = filter.Open(config.Gateway); err != nil {
+		return nil, err
+	}
+	err = gateway.Enter(config.Gateway.Netns(), func() error {
+		var errs [5]error
+		s.lookupsUDP, errs[0] = listenForQuestions()
+		s.lookupsTCP, errs[1] = listenTCP(filter.ResolverPort)
+		s.proxy, errs[2] = listenTCP(filter.ProxyPort)
+		s.tap, errs[3] = filter.OpenTap()
+		s.flows, errs[4] = openFlows(s.plan)
+		return errors.Join(errs[:]...)
+	})
+	if err != nil {
+		return nil, fmt.Errorf("listen in the gateway: %w", err)
+	}
+	s.control, err = listenControl(config.Gateway)
+	return s, err
+}
+
+func listenTCP(port int) (net.Listener, error) {
+	var config net.ListenConfig
+	// Go's listeners default to Multipath TCP, whose sockets cannot tell a
+	// connection's original destination.
+	config.SetMultipathTCP(false)
+	return config.Listen(context.Background(), "tcp", fmt.Sprint(":", port))
+}
+
+// Run serves until the context ends or a part fails. It needs only
+// CAP_NET_ADMIN, and calls ready once sandboxes are served.
+func (s *Service) Run(ctx context.Context, ready func()) (err error) {
+	if s.journal, err = journal.NewWriter(s.config.LogDir, logLimit); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, s.journal.Close()) }()
+	s.policies.Store(&map[string]*livePolicy{})
+	s.site.Store(&policy.Site{Sandboxes: s.plan.Subnets()})
+	if err := s.adoptSandboxes(); err != nil {
+		return err
+	}
+	if err := s.reload(); err != nil {
+		return err
+	}
+	group, running := errgroup.WithContext(ctx)
+	for _, socket := range []io.Closer{s.lookupsUDP, s.lookupsTCP, s.proxy, s.control, s.tap} {
+		context.AfterFunc(running, func() { _ = socket.Close() })
+	}
+	group.Go(s.serveLookupsUDP)
+	group.Go(s.serveLookupsTCP)
+	group.Go(s.serveProxy)
+	group.Go(s.serveControl)
+	group.Go(s.logPackets)
+	group.Go(func() error { return s.keepUplink(running) })
+	group.Go(func() error { return s.keepHouse(running) })
+	ready()
+	if err := group.Wait(); ctx.Err() == nil {
+		return err
+	}
+	return nil
+}
+
+// Idle reports whether stopping now would cut no connection.
+func (s *Service) Idle() bool {
+	for _, box := range s.allSandboxes() {
+		if len(box.openSessions()) > 0 {
+			return false
+		}
+	}
+	return true
+}
+
+// nothing stands in for a policy that has been removed.
+var nothing = &livePolicy{Policy: &policy.Policy{}}
+
+func (s *Service) policyOf(box *sandbox) *livePolicy {
+	if p, ok := (*s.policies.Load())[box.Policy]; ok {
+		return p
+	}
+	return nothing
+}
+
+func (s *Service) decide(box *sandbox, flow policy.Flow) policy.Verdict {
+	return s.policyOf(box).Decide(flow, *s.site.Load())
+}
+
+func (s *Service) grantFile(box *sandbox) string {
+	return filepath.Join(s.config.GrantDir, fmt.Sprint(box.Index))
+}

@@ -1,0 +1,155 @@
+//go:build linux
+
+package service
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	houseInterval = 2 * time.Second
+	// repairPause bounds the work on a host whose network changes all the time.
+	repairPause = 200 * time.Millisecond
+	// repairInterval retries a repair that failed.
+	repairInterval = 15 * time.Second
+)
+
+// reload reads the catalog, and returns once nothing that it denies is open.
+func (s *Service) reload() error {
+	s.upkeep.Lock()
+	defer s.upkeep.Unlock()
+	specs, err := s.config.Catalog.All()
+	if err != nil {
+		return err
+	}
+	before, policies := *s.policies.Load(), map[string]*livePolicy{}
+	for name, text := range specs {
+		hash := spec.Hash(text)
+		if p := before[name]; p != nil && p.hash == hash {
+			policies[name] = p
+		} else if compiled, err := policy.Compile(text); err == nil {
+			policies[name] = &livePolicy{compiled, hash, parseServers(text.Network.DNSServers)}
+		} else {
+			slog.Error("a policy refuses everything, because it cannot be read", "policy", name, "error", err)
+		}
+	}
+	s.policies.Store(&policies)
+	for _, box := range s.allSandboxes() {
+		for _, c := range box.openSessions() {
+			if flow := c.flow.Load(); flow != nil {
+				if verdict := s.decide(box, *flow); !verdict.Allowed {
+					c.cut()
+					verdict.Reason = "cut by a change of policy: " + verdict.Reason
+					s.recordFlow(box, *flow, verdict)
+				}
+			}
+		}
+	}
+	return errors.Join(s.learnHost(), s.reviseGrants(), s.sweepFlows())
+}
+
+// learnHost finds out the host's own addresses, and tells the filter.
+func (s *Service) learnHost() error {
+	host, err := uplink.HostAddresses()
+	if err != nil {
+		return err
+	}
+	s.site.Store(&policy.Site{Host: host, Sandboxes: s.plan.Subnets()})
+	s.kernel.Lock()
+	defer s.kernel.Unlock()
+	return s.filter.SetHost(host)
+}
+
+func (s *Service) repairUplink() error {
+	s.upkeep.Lock()
+	defer s.upkeep.Unlock()
+	if err := s.learnHost(); err != nil {
+		return err
+	}
+	return uplink.Ensure(s.plan, s.site.Load().Host)
+}
+
+// keepUplink repairs the host's side after each change to it. Only root can
+// make the link itself, so when that is lost the service ends, to be started again.
+func (s *Service) keepUplink(ctx context.Context) error {
+	changes, err := uplink.Watch(ctx)
+	if err != nil {
+		return err
+	}
+	for lost := false; ; {
+		if err := s.repairUplink(); err != nil {
+			slog.Error("cannot repair the uplink", "error", err)
+		}
+		// A new link takes a moment to get its carrier, so look twice.
+		wasLost, wait := lost, repairInterval
+		if lost = !gateway.Connected(s.plan) && uplink.CheckSubnets(s.plan) == nil; lost && wasLost {
+			return errors.New("the link between the host and the gateway is down")
+		} else if lost {
+			wait = 0
+			time.Sleep(time.Second)
+		}
+		time.Sleep(repairPause)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-changes:
+		case <-time.After(wait):
+		}
+	}
+}
+
+// keepHouse reports dropped events and forgets sandboxes that have gone.
+func (s *Service) keepHouse(ctx context.Context) error {
+	ticker := time.NewTicker(houseInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+		if boxes := s.allSandboxes(); len(boxes) > 0 {
+			s.reportDropped(boxes)
+			if err := s.forgetDeparted(boxes); err != nil {
+				slog.Error("cannot clean up after a sandbox", "error", err)
+			}
+		}
+		// On a full disk the counters stay in memory until the next try.
+		_ = s.journal.Flush()
+	}
+}
+
+func (s *Service) forgetDeparted(boxes []*sandbox) (err error) {
+	departed := false
+	for _, box := range boxes {
+		port, readErr := s.config.Gateway.PortAt(box.Slot)
+		if port.Index == box.Index || readErr != nil && !os.IsNotExist(readErr) {
+			continue
+		}
+		departed = true
+		s.mu.Lock()
+		delete(s.sandboxes, box.Index)
+		s.mu.Unlock()
+		for _, c := range box.openSessions() {
+			c.cut()
+		}
+		s.kernel.Lock()
+		err = errors.Join(err, s.filter.ChangeGrants(nil, box.kernelGrants()), os.RemoveAll(s.grantFile(box)))
+		s.kernel.Unlock()
+	}
+	if departed {
+		s.upkeep.Lock()
+		defer s.upkeep.Unlock()
+		err = errors.Join(err, s.sweepFlows())
+	}
+	return err
+}

@@ -1,0 +1,185 @@
+//go:build linux
+
+package uplink
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"net/netip"
+	"slices"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+)
+
+// Replies reach the gateway only if the host forwards them, but a host that
+// was no router must not become one. So each interface on which we turn
+// forwarding on gets a guard, a routing rule that discards whatever it would
+// forward, behind one rule that lets the sandboxes' subnet through. Unlike
+// nftables rules these outlast a firewall reload, and they are our record of
+// what to turn off again. Once someone else makes the host a router, we take
+// the guards away and leave forwarding to them.
+const (
+	subnetPriority = 86
+	guardPriority  = 87
+	// ruleProtocol marks our rules. It is unassigned in rt_protos.
+	ruleProtocol = 115
+)
+
+// forwarding is the state of one address family.
+type forwarding struct {
+	sysctls
+	subnets []netlink.Rule
+	guards  map[string]netlink.Rule // by interface
+	// guardable says that packets for the host itself are delivered before a guard sees them.
+	guardable bool
+}
+
+func readForwarding(family int) (forwarding, error) {
+	f := forwarding{sysctls: sysctls{family}, guards: map[string]netlink.Rule{}}
+	rules, err := settled(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
+		return f, fmt.Errorf("list routing rules: %w", err)
+	}
+	f.guardable = slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == unix.RT_TABLE_LOCAL && r.Priority < subnetPriority })
+	for _, rule := range rules {
+		switch {
+		case rule.Protocol != ruleProtocol || rule.Family != family:
+		case rule.Priority == subnetPriority:
+			f.subnets = append(f.subnets, rule)
+		case rule.Priority == guardPriority:
+			f.guards[rule.IifName] = f.guard(rule.IifName)
+		}
+	}
+	return f, nil
+}
+
+func (f forwarding) rule(priority int) *netlink.Rule {
+	rule := netlink.NewRule()
+	rule.Family, rule.Priority, rule.Protocol = f.family, priority, ruleProtocol
+	return rule
+}
+
+func (f forwarding) guard(link string) netlink.Rule {
+	rule := f.rule(guardPriority)
+	rule.IifName, rule.Type = link, unix.FR_ACT_BLACKHOLE
+	return *rule
+}
+
+// isRouter reports whether someone else has turned forwarding on. We never set
+// IPv4's "all", and leave IPv6's "default" off.
+func (f forwarding) isRouter() bool {
+	return f.forwards("all") && (f.family == unix.AF_INET || f.forwards("default") || len(f.guards) == 0)
+}
+
+func surveyForwarding(plan gateway.Plan) ([]repair, error) {
+	all, err := settled(netlink.LinkList)
+	if err != nil {
+		return nil, fmt.Errorf("list interfaces: %w", err)
+	}
+	var links []string
+	for _, link := range all {
+		if attrs := link.Attrs(); attrs.Flags&net.FlagLoopback == 0 && attrs.Name != gateway.UplinkName {
+			links = append(links, attrs.Name)
+		}
+	}
+	var repairs []repair
+	for _, subnet := range plan.Subnets() {
+		f, err := readForwarding(gateway.Family(subnet))
+		if err != nil {
+			return nil, err
+		}
+		f.guardable = f.guardable && !slices.ContainsFunc(all, func(link netlink.Link) bool { return link.Type() == "vrf" })
+		repairs = append(repairs, f.surveySubnet(subnet)...)
+		repairs = append(repairs, f.surveyLinks(links)...)
+	}
+	return repairs, nil
+}
+
+func (f forwarding) surveySubnet(subnet netip.Prefix) []repair {
+	if len(f.subnets) == 1 && f.subnets[0].Dst.String() == subnet.String() {
+		return nil
+	}
+	return []repair{{"the host has no routing rule for " + subnet.String(), func() error {
+		rule := f.rule(subnetPriority)
+		rule.Dst, rule.Table = gateway.IPNet(subnet), unix.RT_TABLE_MAIN
+		return errors.Join(deleteRules(f.subnets...), netlink.RuleAdd(rule))
+	}}}
+}
+
+func (f forwarding) surveyLinks(links []string) []repair {
+	var repairs []repair
+	router := f.isRouter()
+	for link, guard := range f.guards {
+		if router || !f.guardable || !slices.Contains(links, link) {
+			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error { return deleteRules(guard) }})
+		}
+	}
+	if router {
+		return repairs
+	}
+	if !f.guardable {
+		return append(repairs, repair{"forwarding cannot be limited to the sandboxes", func() error {
+			return errors.New("the host uses VRFs or has moved its rule for local addresses: set net.ipv4.ip_forward and net.ipv6.conf.all.forwarding yourself")
+		}})
+	}
+	for _, link := range links {
+		_, guarded := f.guards[link]
+		// An IPv4 interface that forwards without a guard is someone else's doing.
+		if !guarded && (f.family == unix.AF_INET6 || f.is(link, "forwarding", "0")) {
+			repairs = append(repairs, repair{"nothing keeps the host from routing for others on " + link, func() error {
+				guard := f.guard(link)
+				return netlink.RuleAdd(&guard)
+			}})
+		}
+	}
+	switches := append(links, gateway.UplinkName) //nolint:gocritic // links is not used again
+	if f.family == unix.AF_INET6 {
+		switches = []string{"all"}
+	}
+	for _, link := range switches {
+		if f.is(link, "forwarding", "0") && len(links) > 0 {
+			repairs = append(repairs, repair{f.path(link, "forwarding") + " is off", func() error { return f.setForwarding(link, "1") }})
+		}
+	}
+	return repairs
+}
+
+func stopForwarding() error {
+	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
+		f, err := readForwarding(family)
+		if err != nil {
+			return err
+		}
+		switches := slices.Collect(maps.Keys(f.guards))
+		if family == unix.AF_INET6 && len(switches) > 0 {
+			switches = []string{"all"}
+		}
+		if f.isRouter() {
+			switches = nil
+		}
+		for _, link := range switches {
+			if err := f.setForwarding(link, "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+		if err := deleteRules(slices.AppendSeq(f.subnets, maps.Values(f.guards))...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func deleteRules(rules ...netlink.Rule) error {
+	for _, rule := range rules {
+		if err := netlink.RuleDel(&rule); err != nil && !errors.Is(err, unix.ENOENT) {
+			return fmt.Errorf("delete a routing rule: %w", err)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+//go:build linux
+
+package uplink
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
+)
+
+// A drop in any table is final, so a firewall that drops forwarded packets has
+// to be told about ours in its own chain. A passage is two rules there, which
+// use nothing that iptables-nft cannot read back: otherwise it would refuse to
+// touch the table, and Docker would not start.
+const passageComment = "sandfleet"
+
+// forwardChain is another program's base chain on the forward hook.
+type forwardChain struct {
+	chain *nftables.Chain
+	// restrictive says that the chain may drop something.
+	restrictive bool
+	ours        []uint64 // rule handles
+}
+
+func surveyPassages(conn *nft.Conn) ([]repair, error) {
+	chains, err := forwardChains(conn)
+	var repairs []repair
+	for _, c := range chains {
+		if !c.restrictive || len(c.ours) == 2 {
+			continue
+		}
+		problem := fmt.Sprintf("the chain %s of the host's table %s has no rules for the sandboxes' traffic", c.chain.Name, c.chain.Table.Name)
+		repairs = append(repairs, repair{problem, func() error {
+			if err := c.queueRemoval(conn); err != nil {
+				return err
+			}
+			// The gateway itself drops whatever is not a reply.
+			for _, match := range []nft.Rule{toGateway, fromGateway} {
+				conn.InsertRule(&nftables.Rule{
+					Table: c.chain.Table, Chain: c.chain, UserData: comment(passageComment),
+					Exprs: nft.All(match, nft.Rule{&expr.Counter{}}, nft.Accept),
+				})
+			}
+			return conn.Commit()
+		}})
+	}
+	return repairs, err
+}
+
+func removePassages(conn *nft.Conn) error {
+	chains, err := forwardChains(conn)
+	if err != nil {
+		return err
+	}
+	for _, c := range chains {
+		if err := c.queueRemoval(conn); err != nil {
+			return err
+		}
+	}
+	return conn.Commit()
+}
+
+func (c forwardChain) queueRemoval(conn *nft.Conn) error {
+	for _, handle := range c.ours {
+		if err := conn.DelRule(&nftables.Rule{Table: c.chain.Table, Chain: c.chain, Handle: handle}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func forwardChains(conn *nft.Conn) ([]forwardChain, error) {
+	tables, err := conn.List(unix.NFT_MSG_GETTABLE, nftables.TableFamilyUnspecified)
+	if err != nil {
+		return nil, err
+	}
+	chains, err := conn.List(unix.NFT_MSG_GETCHAIN, nftables.TableFamilyUnspecified)
+	if err != nil {
+		return nil, err
+	}
+	var found []forwardChain
+	for _, chain := range chains {
+		owner := &nftables.Table{Family: chain.Family, Name: chain.Text(unix.NFTA_CHAIN_TABLE)}
+		if !onForwardHook(chain) || slices.ContainsFunc(tables, func(t nft.Object) bool { return locks(t, owner) }) {
+			continue
+		}
+		c := forwardChain{
+			chain:       &nftables.Chain{Table: owner, Name: chain.Text(unix.NFTA_CHAIN_NAME)},
+			restrictive: number(chain, unix.NFTA_CHAIN_POLICY) == uint32(nftables.ChainPolicyDrop),
+		}
+		rules, err := conn.List(unix.NFT_MSG_GETRULE, owner.Family, owner.Name, c.chain.Name)
+		if err != nil {
+			return nil, err
+		}
+		for _, rule := range rules {
+			if isPassage(rule) {
+				c.ours = append(c.ours, binary.BigEndian.Uint64(rule.Attributes[unix.NFTA_RULE_HANDLE]))
+			} else {
+				c.restrictive = true
+			}
+		}
+		found = append(found, c)
+	}
+	return found, nil
+}
+
+// isPassage also knows a rule that went through iptables-save and
+// iptables-restore, which turns its comment into a match.
+func isPassage(rule nft.Object) bool {
+	expressions := rule.Attributes[unix.NFTA_RULE_EXPRESSIONS]
+	return bytes.Equal(rule.Attributes[unix.NFTA_RULE_USERDATA], comment(passageComment)) ||
+		bytes.Contains(expressions, []byte("comment\x00")) && bytes.Contains(expressions, []byte(passageComment+"\x00"))
+}
+
+func onForwardHook(chain nft.Object) bool {
+	routed := []nftables.TableFamily{nftables.TableFamilyIPv4, nftables.TableFamilyIPv6, nftables.TableFamilyINet}
+	return slices.Contains(routed, chain.Family) && number(chain.Nested(unix.NFTA_CHAIN_HOOK), unix.NFTA_HOOK_HOOKNUM) == unix.NF_INET_FORWARD
+}
+
+// locks reports whether t is the given table, and only its owner may change it.
+func locks(t nft.Object, table *nftables.Table) bool {
+	const ownerFlag = 2
+	return t.Family == table.Family && t.Text(unix.NFTA_TABLE_NAME) == table.Name && number(t, unix.NFTA_TABLE_FLAGS)&ownerFlag != 0
+}
+
+func number(object nft.Object, attribute uint16) uint32 {
+	if data := object.Attributes[attribute]; len(data) == 4 {
+		return binary.BigEndian.Uint32(data)
+	}
+	return 0
+}

@@ -1,0 +1,80 @@
+//go:build linux
+
+package containers
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+)
+
+const (
+	containerdService = service("containerd.service")
+	containerdSocket  = "/run/containerd/containerd.sock"
+
+	// verboseStatus is CRI's StatusRequest{verbose: true} in a gRPC frame. One
+	// fixed call does not earn the agent a gRPC library.
+	verboseStatus = "\x00\x00\x00\x00\x02\x08\x01"
+)
+
+// containerd reads its configuration only when it starts. Its containers
+// outlive a restart, because their shims are processes of their own.
+type containerd struct{}
+
+func (containerd) file() configFile {
+	return configFile{"/etc/containerd/config.toml", config.Containerd{}}
+}
+
+func (containerd) check(ctx context.Context, _ config.Entry) error {
+	_, err := containerdService.state(ctx)
+	return err
+}
+
+func (c containerd) load(ctx context.Context, entry config.Entry, edited bool) error {
+	if state, err := containerdService.state(ctx); err != nil || state == "inactive" {
+		return err
+	}
+	offered := func() error { return c.offers(ctx, entry) }
+	if !edited && offered() == nil {
+		return nil
+	}
+	if err := containerdService.restart(ctx); err != nil {
+		return err
+	}
+	return containerdService.failure("restart", eventually(ctx, offered))
+}
+
+func (c containerd) unload(ctx context.Context, _ string, edited []byte) error {
+	if err := c.file().write(edited); err != nil {
+		return err
+	}
+	if state, _ := containerdService.state(ctx); state == "" || state == "inactive" {
+		return nil
+	}
+	return containerdService.restart(ctx)
+}
+
+// offers looks for the entry in the configuration that CRI says it runs with,
+// which a verbose status holds as JSON.
+func (c containerd) offers(ctx context.Context, entry config.Entry) error {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost,
+		"http://containerd/runtime.v1.RuntimeService/Status", strings.NewReader(verboseStatus))
+	if err != nil {
+		return err
+	}
+	request.Header.Set("Content-Type", "application/grpc")
+	var grpc http.Protocols
+	grpc.SetUnencryptedHTTP2(true)
+	status, err := ask(request, containerdSocket, &grpc)
+	if err != nil {
+		return err
+	}
+	if !bytes.Contains(status, fmt.Appendf(nil, "%q:", entry.Name)) || !bytes.Contains(status, []byte(entry.Program)) {
+		return fmt.Errorf("CRI does not offer %q: its plugin has failed, or another file overrides %s", entry.Name, c.file().path)
+	}
+	return nil
+}

@@ -1,0 +1,60 @@
+//go:build linux
+
+package containers
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"runtime"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// movedDocker reads its configuration from another place.
+type movedDocker struct {
+	docker
+	path string
+}
+
+func (d movedDocker) file() configFile { return configFile{d.path, config.Docker{}} }
+
+// privateOpt gives the test's thread, which ends with it, an empty /opt.
+func privateOpt(t *testing.T) {
+	t.Helper()
+	if os.Geteuid() != 0 {
+		t.Skip("mounting needs root")
+	}
+	runtime.LockOSThread()
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		t.Fatal(err)
+	}
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
+		t.Fatal(err)
+	}
+	if err := unix.Mount("opt", "/opt", "tmpfs", 0, ""); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRefusedRemovalLeavesTheDefaultRuntimeWorking(t *testing.T) {
+	privateOpt(t)
+	l, s := launcher{"gvisor", spec.Docker}, settings{Format: spec.Format, Platform: "systrap"}
+	engine := movedDocker{path: filepath.Join(t.TempDir(), "daemon.json")}
+	text := fmt.Appendf(nil, `{"default-runtime": "runsc", "runtimes": {"runsc": {"path": %q}}}`, l.program())
+	if err := errors.Join(l.install(s), os.WriteFile(engine.path, text, 0o600)); err != nil {
+		t.Fatal(err)
+	}
+
+	if err := unregister(t.Context(), engine, l); !errors.Is(err, config.ErrDefault) {
+		t.Fatalf("got %v, want ErrDefault", err)
+	}
+	if differences := l.differences(s); differences != nil {
+		t.Errorf("the launcher was not left alone: %q", differences)
+	}
+}

@@ -1,0 +1,126 @@
+//go:build linux
+
+package containers
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"slices"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"github.com/vishvananda/netlink"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// isolate runs before `runsc create`. It makes sure that the sandbox's network
+// namespace is its alone, so that connect is free to rewire it.
+func (c *container) isolate(b *bundle) error {
+	offered, err := b.ownNetwork(c.path("resolv.conf"))
+	if err == nil && isHosts(offered) {
+		err = errHostNetwork
+	}
+	if err != nil {
+		return spec.Fail(fmt.Sprintf("keep to egress policy %q", c.Policy), err, "Run the container without that, or on another runtime.")
+	}
+	if offered != "" {
+		if err := gateway.Enter(offered, func() (err error) { c.Routed, err = routed(); return err }); err != nil {
+			return err
+		}
+	}
+	if err := store.WriteFile(c.path("resolv.conf"), nil, 0o644); err != nil {
+		return err
+	}
+	return b.write()
+}
+
+// connect runs before `runsc start`, which is the one time that gVisor takes up
+// interfaces. By now Docker has put its own into the namespace, whether from a
+// hook or after create; they give way to a link to the gateway. A container
+// that had no way out gets none.
+func (c container) connect(ctx context.Context) error {
+	netns, err := c.namespace(ctx)
+	if err != nil {
+		return err
+	}
+	defer netns.Close()
+	path := descriptorPath(netns)
+	hadRoute := false
+	if err := gateway.Enter(path, func() (err error) { hadRoute, err = unplug(); return err }); err != nil {
+		return fmt.Errorf("remove the engine's interfaces: %w", err)
+	}
+	if !hadRoute && !c.Routed {
+		return nil
+	}
+	link, err := egress.Attach(ctx, egress.Attachment{ID: c.attachment(), Policy: c.Policy, Netns: path})
+	if err != nil {
+		return err
+	}
+	// In place, since the file is already mounted.
+	return os.WriteFile(c.path("resolv.conf"), fmt.Appendf(nil, "nameserver %s\n", link.Resolver), 0o644)
+}
+
+// namespace opens the network namespace of a sandbox that has not started.
+func (c container) namespace(ctx context.Context) (*os.File, error) {
+	var state specs.State
+	said, err := c.command(ctx, "state", c.ID).Output()
+	if err == nil {
+		err = json.Unmarshal(said, &state)
+	}
+	if err != nil || state.Status != specs.StateCreated {
+		return nil, fmt.Errorf("runsc has no container %s that is waiting to start", c.ID)
+	}
+	netns, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Pid))
+	if err != nil {
+		return nil, err
+	}
+	if isHosts(descriptorPath(netns)) {
+		_ = netns.Close()
+		return nil, errors.New("the container has no network namespace of its own")
+	}
+	return netns, nil
+}
+
+func descriptorPath(file *os.File) string {
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())
+}
+
+// isHosts reports whether a network namespace is the engine's own, or might be.
+func isHosts(netns string) bool {
+	theirs, theirErr := os.Stat(netns)
+	ours, ourErr := os.Stat("/proc/self/ns/net")
+	return theirErr == nil && (ourErr != nil || os.SameFile(theirs, ours))
+}
+
+// unplug deletes the current namespace's interfaces, and reports whether one
+// of them was a way out.
+func unplug() (bool, error) {
+	hadRoute, err := routed()
+	if err != nil {
+		return false, err
+	}
+	links, err := netlink.LinkList()
+	if err != nil {
+		return false, err
+	}
+	for _, link := range links {
+		// gVisor ignores those that are down, such as the kernel's tunl0.
+		if link.Attrs().Flags&(net.FlagUp|net.FlagLoopback) == net.FlagUp {
+			err = errors.Join(err, netlink.LinkDel(link))
+		}
+	}
+	return hadRoute, err
+}
+
+// routed reports whether the current namespace has a gateway.
+func routed() (bool, error) {
+	routes, err := netlink.RouteList(nil, netlink.FAMILY_ALL)
+	return slices.ContainsFunc(routes, func(route netlink.Route) bool { return route.Gw != nil }), err
+}

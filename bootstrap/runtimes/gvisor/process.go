@@ -1,0 +1,98 @@
+//go:build linux
+
+package gvisor
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"runtime"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// A process is `runsc run`. The sandbox's kernel and its file server are its
+// children and die with it, as it dies with us.
+type process struct {
+	cmd    *exec.Cmd
+	stream *os.File
+	sink   *trace.Sink
+	log    head
+	ended  chan error
+}
+
+func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*process, error) {
+	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	guest := os.NewFile(uintptr(ends[1]), "guest")
+	defer guest.Close()
+	p := &process{cmd: cmd, stream: os.NewFile(uintptr(ends[0]), "stream"), sink: sink, ended: make(chan error, 1)}
+
+	cmd.Env, cmd.Dir = []string{}, "/"
+	// All three are pipes, because runsc gives its standard files to nobody
+	// and would do that to /dev/null.
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(""), &p.log, &p.log
+	cmd.ExtraFiles = []*os.File{guest}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	// The pipes close when the last of runsc's children has died.
+	cmd.WaitDelay = 2 * time.Second
+
+	started := make(chan error)
+	go func() {
+		// Pdeathsig follows the parent's thread, so nothing else may end it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := inCgroup(cmd)
+		started <- err
+		if err == nil {
+			p.ended <- cmd.Wait()
+		}
+	}()
+	if err := <-started; err != nil {
+		_ = p.stream.Close()
+		return nil, err
+	}
+	return p, nil
+}
+
+func (p *process) Stream() io.ReadWriteCloser { return p.stream }
+
+func (p *process) Kill() { _ = p.cmd.Process.Kill() }
+
+// ForksRefused counts the times that the guest has run into its process limit,
+// which gVisor's pids controller does not tell the init.
+func (p *process) ForksRefused() uint64 { return p.sink.ForksRefused() }
+
+func (p *process) Wait() error {
+	err := <-p.ended
+	p.sink.Close()
+	switch said := spec.Printable(p.log.kept.String()); {
+	case err == nil:
+		return nil
+	case said == "":
+		return fmt.Errorf("runsc: %w", err)
+	default:
+		return fmt.Errorf("runsc: %w: %s", err, said)
+	}
+}
+
+// head keeps the start of what is written to it, which is where a failure's
+// cause is.
+type head struct{ kept bytes.Buffer }
+
+const maxHead = 1024
+
+func (h *head) Write(data []byte) (int, error) {
+	h.kept.Write(data[:min(len(data), maxHead-h.kept.Len())])
+	return len(data), nil
+}

@@ -1,0 +1,72 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Prove runs a real sandbox on a runtime, whose record need not have been
+// saved. The sandbox holds only the init, and must reach a listener through its
+// network interface.
+func Prove(ctx context.Context, runtime spec.Record) error {
+	limits := spec.DefaultLimits()
+	limits.MemoryMiB, limits.DiskMiB = 256, 64
+	if host, err := capacity.Shape(); err == nil {
+		limits.MilliCPUs = min(limits.MilliCPUs, host.MilliCPUs)
+	}
+	return ProveRecipe(ctx, ledger.Recipe{Profile: spec.Profile{Limits: limits}, Parts: ledger.Parts{Runtime: runtime}})
+}
+
+// ProveRecipe starts a sandbox just as the daemon would, has it start a process,
+// write a file and reach its gateway, and removes it. It is outside admission,
+// so it works on a full or drained host, and it needs no daemon.
+func ProveRecipe(ctx context.Context, recipe ledger.Recipe) error {
+	entry := ledger.NewEntry(recipe)
+	entry.Proof, entry.Claim = true, &control.Claim{Started: time.Now()}
+	var u units
+	defer u.close()
+	err := probe(ctx, &u, entry)
+	stopErr := u.stop(context.WithoutCancel(ctx), entry.ID, control.Done())
+	if err := errors.Join(err, stopErr); err != nil {
+		return spec.Fail("run a trial sandbox", err, "")
+	}
+	return nil
+}
+
+func probe(ctx context.Context, u *units, entry ledger.Entry) error {
+	ours, theirs, err := control.Pair()
+	if err != nil {
+		return err
+	}
+	defer ours.Close()
+	socket, err := entry.Create()
+	if err == nil {
+		if err = handOver(entry.ID, theirs, entry.Claim); err == nil {
+			err = u.start(ctx, entry, socket)
+		}
+		_ = socket.Close()
+	}
+	if err := errors.Join(err, theirs.Close()); err != nil {
+		return err
+	}
+	call, err := control.BeginOn(ctx, ours, &control.Task{Probe: true})
+	if err != nil {
+		return err
+	}
+	reply, err := call.Finish(nil, nil, nil)
+	if err != nil {
+		return err
+	}
+	if reply.Result.Outcome == control.OutOfMemory {
+		return spec.Fail("", reply.Result, "Raise limits.memory_mib: the runtime's own memory counts in it.")
+	}
+	return reply.Result.Err()
+}

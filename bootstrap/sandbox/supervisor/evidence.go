@@ -1,0 +1,149 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	// flushInterval copies verdicts well before the host's egress log, which
+	// all sandboxes share, overwrites them.
+	flushInterval = 30 * time.Second
+	// disorder is how far the lines of that log may be out of order.
+	disorder = 5 * time.Second
+)
+
+// openEvidence starts recording. What came before is the init's own set-up.
+func (s *supervisor) openEvidence(secrets []wire.Secret) error {
+	recipe, claim := s.entry.Recipe, s.claim.Load()
+	if !recipe.Profile.Evidence || s.entry.Proof {
+		return nil
+	}
+	header := evidence.Header{
+		ID: string(s.entry.ID), Name: claim.Name, Owner: claim.Owner,
+		Profile: recipe.Name, Runtime: string(recipe.Runtime.Kind),
+		Recorded: []machine.EventKind{machine.EventLifecycle, machine.EventEgress},
+	}
+	if recipe.Runtime.Kind == spec.KindGVisor {
+		header.Recorded = append(header.Recorded, machine.EventExec, machine.EventOpen, machine.EventConnect)
+	}
+	var values [][]byte
+	for _, secret := range secrets {
+		values = append(values, secret.Value)
+	}
+	recorder, err := evidence.Host().Create(header, values)
+	if err != nil {
+		return err
+	}
+	s.recorder.Store(recorder)
+	s.note("started from image " + recipe.Profile.Image.Name)
+	go func() {
+		for range time.Tick(flushInterval) {
+			s.flushEvidence(s.life)
+		}
+	}()
+	return nil
+}
+
+func (s *supervisor) record(event machine.Event) {
+	if recorder := s.recorder.Load(); recorder != nil {
+		recorder.Record(event)
+	}
+}
+
+func (s *supervisor) note(detail string) {
+	s.record(machine.Event{Kind: machine.EventLifecycle, Detail: detail})
+}
+
+func (s *supervisor) flushEvidence(ctx context.Context) {
+	recorder := s.recorder.Load()
+	if recorder == nil {
+		return
+	}
+	if s.entry.Recipe.Profile.Policy != nil {
+		if err := errors.Join(egress.Account(ctx), s.verdicts.copy(ctx, string(s.entry.ID), recorder)); err != nil {
+			s.note("egress verdicts may be missing: " + err.Error())
+		}
+	}
+	recorder.Flush()
+}
+
+func (s *supervisor) closeEvidence(ctx context.Context, result *control.Result) error {
+	s.flushEvidence(ctx)
+	if recorder := s.recorder.Swap(nil); recorder != nil {
+		return recorder.Close(describe(result))
+	}
+	return nil
+}
+
+func describe(result *control.Result) string {
+	if len(result.LimitsHit) == 0 {
+		return result.Error()
+	}
+	return fmt.Sprintf("%s (limits hit: %s)", result, strings.Join(result.LimitsHit, ", "))
+}
+
+// verdicts remembers how much of the egress log has been copied.
+type verdicts struct {
+	mu    sync.Mutex
+	since time.Time
+	// seen holds the copied events that are not before since.
+	seen map[journal.Event]bool
+}
+
+func (v *verdicts) copy(ctx context.Context, id string, recorder *evidence.Recorder) error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.seen == nil {
+		v.seen = map[journal.Event]bool{}
+	}
+	settled := time.Now().Add(-disorder)
+	err := egress.Events(ctx, journal.Query{Sandbox: id, Since: v.since}, func(e journal.Event) error {
+		if !v.seen[e] {
+			v.seen[e] = true
+			recorder.Record(verdictEvent(e))
+		}
+		return nil
+	})
+	if err == nil {
+		v.since = settled
+		maps.DeleteFunc(v.seen, func(e journal.Event, _ bool) bool { return e.Time.Before(settled) })
+	}
+	return err
+}
+
+func verdictEvent(e journal.Event) machine.Event {
+	if e.Kind == journal.Dropped {
+		return machine.Event{Time: e.Time, Kind: machine.EventDropped, Count: e.Count, Detail: "over the egress log's rate"}
+	}
+	event := machine.Event{Time: e.Time, Kind: machine.EventEgress, Verdict: string(e.Verdict), Address: e.Name}
+	event.Detail = fmt.Sprintf("%s %s", e.Protocol, e.Kind)
+	if e.Kind == journal.Connection {
+		event.Address = net.JoinHostPort(cmp.Or(e.Name, e.Address.String()), strconv.Itoa(int(e.Port)))
+		if e.Name != "" {
+			event.Detail += " to " + e.Address.String()
+		}
+	}
+	if why := cmp.Or(e.Reason, e.Rule); why != "" {
+		event.Detail += ": " + why
+	}
+	return event
+}

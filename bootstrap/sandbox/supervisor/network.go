@@ -1,0 +1,66 @@
+//go:build linux
+
+package supervisor
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/vishvananda/netlink"
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+)
+
+const loopbackIndex = 1
+
+// network is a sandbox's network namespace. An open file holds it, not a mount,
+// so it cannot outlive the sandbox's processes.
+type network struct {
+	namespace *os.File
+	// link is nil for a sandbox with no network.
+	link *machine.Link
+	// probe lists listeners of ours that the guest must be able to reach.
+	probe []string
+}
+
+func (n *network) open(ctx context.Context, entry ledger.Entry) (err error) {
+	if n.namespace, err = newNamespace(); err != nil {
+		return err
+	}
+	policy := entry.Recipe.Profile.Policy
+	switch {
+	case policy != nil:
+		link, err := egress.Attach(ctx, egress.Attachment{ID: string(entry.ID), Policy: policy.Name, Netns: n.path()})
+		if err != nil {
+			return err
+		}
+		n.link, n.probe = new(machine.Link(link)), []string{link.Probe().String()}
+	case entry.Recipe.ImageDir == "":
+		return n.connectToOwnListener()
+	}
+	return nil
+}
+
+func (n *network) path() string { return pathOf(n.namespace) }
+
+// pathOf names an open file for other processes too.
+func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
+
+func newNamespace() (namespace *os.File, err error) {
+	// Enter lends a thread and puts it back afterwards.
+	err = gateway.Enter("/proc/self/ns/net", func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("create a network namespace: %w", err)
+		}
+		if namespace, err = os.Open("/proc/thread-self/ns/net"); err != nil {
+			return err
+		}
+		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}})
+	})
+	return namespace, err
+}

@@ -1,0 +1,164 @@
+//go:build linux
+
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/dbus"
+	godbus "github.com/godbus/dbus/v5"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/systemd"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// supervisorSlackMiB is how far a busy supervisor may take its unit past the
+// sandbox's memory limit. One that a caller or a guest floods is killed there.
+const supervisorSlackMiB = 64
+
+// units starts and stops the supervisors' systemd units.
+type units struct {
+	mu   sync.Mutex
+	conn *dbus.Conn
+}
+
+func (u *units) connect(ctx context.Context) (*dbus.Conn, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.conn != nil && u.conn.Connected() {
+		return u.conn, nil
+	}
+	conn, err := systemd.Connect(context.WithoutCancel(ctx))
+	if err != nil {
+		return nil, err
+	}
+	// systemd drops a connection if a file descriptor arrives in one read with
+	// the end of the handshake, so a call without one must come first.
+	if _, err := conn.SystemStateContext(ctx); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("ask systemd: %w", err)
+	}
+	if u.conn != nil {
+		u.conn.Close()
+	}
+	u.conn = conn
+	return conn, nil
+}
+
+func (u *units) close() {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.conn != nil {
+		u.conn.Close()
+	}
+}
+
+// start has systemd run a supervisor with socket as its standard input. It does
+// not wait: if the supervisor never runs, the socket closes.
+func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) error {
+	id := entry.ID
+	conn, err := u.connect(ctx)
+	if err != nil {
+		return err
+	}
+	property := func(name string, value any) dbus.Property {
+		return dbus.Property{Name: name, Value: godbus.MakeVariant(value)}
+	}
+	const logNotice = int32(5)
+	_, err = conn.StartTransientUnitContext(ctx, id.Unit(), "fail", []dbus.Property{
+		dbus.PropDescription("sandfleet sandbox " + string(id)),
+		dbus.PropExecStart([]string{layout.Agent, "agent", "supervise", string(id)}, false),
+		property("StandardInputFileDescriptor", godbus.UnixFD(socket.Fd())),
+		// Go would otherwise spend memory on each of a large host's CPUs.
+		property("Environment", []string{"GOMAXPROCS=2"}),
+		property("Delegate", true),
+		property("DelegateControllers", cgroup.Controllers),
+		property("MemoryMax", uint64(entry.Recipe.Profile.Limits.MemoryMiB+supervisorSlackMiB)<<20),
+		property("TasksMax", uint64(math.MaxUint64)),
+		// Secrets pass through the supervisor's memory, and stay in the machine's.
+		property("MemorySwapMax", uint64(0)),
+		property("LimitCORE", uint64(0)),
+		property("LimitCORESoft", uint64(0)),
+		// A tenth of the usual weight: in a rush of boots, the host's own services come first.
+		property("CPUWeight", uint64(10)),
+		// At shutdown the supervisor is asked first, so that it can tell its callers.
+		property("KillMode", "mixed"),
+		// In a container with cgroup v1, systemd is not told that a cgroup has
+		// emptied, and sits out this timeout after a supervisor's crash.
+		property("TimeoutStopUSec", uint64(5*time.Second/time.Microsecond)),
+		property("CollectMode", "inactive-or-failed"),
+		// The journal gets the supervisor's complaints, but no line per start and stop.
+		property("LogLevelMax", logNotice),
+		property("SyslogLevel", logNotice),
+	}, nil)
+	if err != nil {
+		return spec.Fail("start "+id.Unit(), err, "Read `journalctl -b _PID=1`.")
+	}
+	return nil
+}
+
+// kill ends all of a sandbox's processes, and returns when they are gone.
+func (u *units) kill(ctx context.Context, id ledger.ID) error {
+	conn, err := u.connect(ctx)
+	if err != nil {
+		return err
+	}
+	_ = conn.KillUnitWithTarget(ctx, id.Unit(), dbus.All, int32(syscall.SIGKILL)) // stopping reports what matters
+	err = systemd.Await(ctx, id.Unit(), conn.StopUnitContext)
+	if busErr, ok := errors.AsType[godbus.Error](err); err == nil || ok && strings.HasSuffix(busErr.Name, ".NoSuchUnit") {
+		return nil
+	}
+	return fmt.Errorf("stop %s: %w", id.Unit(), err)
+}
+
+// reap removes a sandbox that its supervisor did not. A child process does the
+// cleaning, since only the command line knows the drivers.
+func (u *units) reap(ctx context.Context, id ledger.ID) error {
+	if !id.Exists() {
+		return nil
+	}
+	if err := u.kill(ctx, id); err != nil {
+		return err
+	}
+	output, err := exec.CommandContext(ctx, "/proc/self/exe", "agent", "clean", string(id)).CombinedOutput()
+	if err != nil {
+		return fmt.Errorf("clean up sandbox %s: %w: %s", id, err, spec.Printable(string(output)))
+	}
+	return nil
+}
+
+// order connects to a supervisor and sends an order. The supervisor need not
+// run yet: the order waits in its socket.
+func order(id ledger.ID, o control.Order) (control.Conn, error) {
+	conn, err := control.Dial(id.Socket())
+	if err != nil {
+		return conn, err
+	}
+	if err := conn.Send(o); err != nil {
+		return conn, errors.Join(err, conn.Close())
+	}
+	return conn, nil
+}
+
+// handOver gives a caller's connection to a supervisor.
+func handOver(id ledger.ID, caller control.Conn, claim *control.Claim) error {
+	conn, err := control.Dial(id.Socket())
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return conn.SendConn(control.Order{Kind: control.OrderServe, Claim: claim}, caller)
+}
