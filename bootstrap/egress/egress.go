@@ -30,11 +30,13 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const (
+var (
 	runDir  = layout.Run + "/egress"
 	dataDir = layout.Data + "/egress"
 	logDir  = dataDir + "/log"
+)
 
+const (
 	// Unit runs the gateway's service.
 	Unit = "sandfleet-egress.service"
 

@@ -12,12 +12,13 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const (
+var (
 	sealFile    = runDir + "/seal.json"
 	networkFile = dataDir + "/network.json"
 )
@@ -155,7 +156,7 @@ func uninstall(ctx context.Context) error {
 		return err
 	}
 	defer unlock()
-	if err := errors.Join(theGateway.Destroy(), gateway.Disconnect(), gateway.DeleteNamespace(proofNetns)); err != nil {
+	if err := errors.Join(theGateway.Destroy(), gateway.Disconnect(), netns.Delete(proofNetns)); err != nil {
 		return err
 	}
 	if err := errors.Join(uplink.Remove(), uplink.SetLegacyPassage(ctx, false)); err != nil {

@@ -24,10 +24,9 @@ import (
 // unassigned, so no other process shares it, as many do nobody's.
 const serviceUser = 65521
 
-const (
-	grantDir        = runDir + "/grants"
-	upgradeInterval = 10 * time.Second
-)
+const upgradeInterval = 10 * time.Second
+
+var grantDir = runDir + "/grants"
 
 // The unit has none of systemd's filesystem protections, because they would
 // hide the gateway's mount from the host. The service gives up root instead.

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/access"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -50,7 +51,7 @@ type profileState struct {
 
 // Listen opens the daemon's socket and takes over the sandboxes that exist.
 func Listen(ctx context.Context) (*Daemon, error) {
-	listener, err := access.Listen(control.Socket)
+	listener, err := access.Listen(layout.SandboxSocket)
 	if err != nil {
 		return nil, err
 	}

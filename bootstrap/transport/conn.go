@@ -21,7 +21,7 @@ const (
 
 // The scripts below run under sh with the marker in $1; see process for the
 // characters that they must avoid.
-const (
+var (
 	startScript = `[ -x ` + layout.Agent + ` ] || { echo "$1 absent"; exit; }; echo "$1 ready"; exec ` + layout.Agent + ` agent session`
 
 	// head reads no further than the agent's last byte, because nothing else

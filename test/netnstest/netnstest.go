@@ -11,7 +11,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 )
 
 // Namespace is the path of one.
@@ -24,8 +24,8 @@ func New(t *testing.T) Namespace {
 		t.Skip("network namespaces need root")
 	}
 	path := filepath.Join(t.TempDir(), "netns")
-	t.Cleanup(func() { _ = gateway.DeleteNamespace(path) })
-	if err := gateway.NewNamespace(path); err != nil {
+	t.Cleanup(func() { _ = netns.Delete(path) })
+	if err := netns.Create(path); err != nil {
 		t.Fatal(err)
 	}
 	return Namespace(path)
@@ -34,7 +34,7 @@ func New(t *testing.T) Namespace {
 // Do runs f in the namespace, and fails the test if f fails.
 func (n Namespace) Do(t *testing.T, f func() error) {
 	t.Helper()
-	if err := gateway.Enter(string(n), f); err != nil {
+	if err := netns.Enter(string(n), f); err != nil {
 		t.Fatal(err)
 	}
 }

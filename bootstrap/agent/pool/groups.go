@@ -21,10 +21,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// madeGroups holds an empty file for each group that we created. Only those are
-// deleted with the pool.
-const madeGroups = layout.Data + "/groups"
-
 // groupsByOutput names the groups that are set, by the output for their number.
 func groupsByOutput(groups spec.Access) map[string]string {
 	names := map[string]string{access.OutputGroup: groups.Group, access.OutputReadOnlyGroup: groups.ReadOnlyGroup}
@@ -65,7 +61,7 @@ func ensureGroup(ctx context.Context, name string) (string, error) {
 	if gid, err := lookUpGroup(ctx, name); err == nil {
 		return gid, nil
 	}
-	marker := filepath.Join(madeGroups, name)
+	marker := filepath.Join(layout.Groups, name)
 	if err := store.WriteFile(marker, nil, 0o600); err != nil {
 		return "", err
 	}
@@ -89,7 +85,7 @@ func lookUpGroup(ctx context.Context, name string) (string, error) {
 }
 
 func removeGroups(ctx context.Context) error {
-	made, _ := os.ReadDir(madeGroups)
+	made, _ := os.ReadDir(layout.Groups)
 	for _, entry := range made {
 		if _, err := user.LookupGroup(entry.Name()); err == nil {
 			// A group that has become someone's primary one is theirs now, and stays.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 )
 
 // Revision rises with every change to the rules that this package writes, so
@@ -53,7 +54,7 @@ type Filter struct{ conn *nft.Conn }
 // Open connects to the gateway's namespace.
 func Open(g gateway.Gateway) (*Filter, error) {
 	f := &Filter{}
-	err := gateway.Enter(g.Netns(), func() (err error) {
+	err := netns.Enter(g.Netns(), func() (err error) {
 		f.conn, err = nft.Open()
 		return err
 	})

@@ -15,6 +15,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/netnstest"
@@ -111,7 +112,7 @@ func TestKernelAgreesWithThePolicyFunction(t *testing.T) {
 			}
 		}
 		offset := rapid.IntRange(0, len(flows)).Draw(t, "offset")
-		err := gateway.Enter(sandbox, func() error {
+		err := netns.Enter(sandbox, func() error {
 			for i := range perPolicy {
 				flow := flows[(offset+i*97)%len(flows)]
 				passed, err := passes(flow)

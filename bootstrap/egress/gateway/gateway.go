@@ -16,6 +16,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 )
 
@@ -59,7 +60,7 @@ func (g Gateway) Plan() (Plan, error) {
 	if err := store.ReadJSON(g.path("plan.json"), &file); err != nil {
 		return Plan{}, err
 	}
-	if !isNamespace(g.Netns()) {
+	if !netns.Exists(g.Netns()) {
 		return Plan{}, fmt.Errorf("namespace %s: %w", g.Netns(), fs.ErrNotExist)
 	}
 	return file.Plan, nil
@@ -77,13 +78,13 @@ func (g Gateway) Create() error {
 			return err
 		}
 	}
-	return NewNamespace(g.Netns())
+	return netns.Create(g.Netns())
 }
 
 // Publish turns on forwarding and opens the gateway to sandboxes. The caller
 // holds the lock.
 func (g Gateway) Publish(plan Plan) error {
-	if err := Enter(g.Netns(), func() error { return startRouting(plan) }); err != nil {
+	if err := netns.Enter(g.Netns(), func() error { return startRouting(plan) }); err != nil {
 		return fmt.Errorf("configure the gateway: %w", err)
 	}
 	return writeJSON(g.path("plan.json"), planFile{format, plan})
@@ -94,13 +95,13 @@ func (g Gateway) Destroy() error {
 	if err := os.RemoveAll(g.path("plan.json")); err != nil {
 		return err
 	}
-	if isNamespace(g.Netns()) {
+	if netns.Exists(g.Netns()) {
 		// An open socket or a copy of the mount keeps a namespace alive, links and all.
-		if err := Enter(g.Netns(), deleteLinks); err != nil {
+		if err := netns.Enter(g.Netns(), deleteLinks); err != nil {
 			return fmt.Errorf("delete the gateway's links: %w", err)
 		}
 	}
-	return errors.Join(DeleteNamespace(g.Netns()), os.RemoveAll(g.path("slots")), os.RemoveAll(g.path("ids")))
+	return errors.Join(netns.Delete(g.Netns()), os.RemoveAll(g.path("slots")), os.RemoveAll(g.path("ids")))
 }
 
 func deleteLinks() error {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 )
 
 // What a sandbox finds in its namespace.
@@ -101,7 +103,7 @@ func (g Gateway) Connect(plan Plan) error {
 	if err := raise(link, plan.Outer(0)); err != nil {
 		return err
 	}
-	if err := Enter(g.Netns(), func() error { return configureInner(UplinkName, plan, 0) }); err != nil {
+	if err := netns.Enter(g.Netns(), func() error { return configureInner(UplinkName, plan, 0) }); err != nil {
 		return err
 	}
 	for i, subnet := range plan.Subnets() {

@@ -14,6 +14,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 )
 
@@ -79,10 +80,10 @@ func (g Gateway) Ports() ([]Port, error) {
 // Plug links the namespace at path to the gateway, under the named policy.
 // The id must be usable as a file name.
 func (g Gateway) Plug(id, policy, path string) (Port, error) {
-	if !isNamespace(path) {
+	if !netns.Exists(path) {
 		return Port{}, fmt.Errorf("%s is not a network namespace", path)
 	}
-	if err := Enter(path, checkIsolated); err != nil {
+	if err := netns.Enter(path, checkIsolated); err != nil {
 		return Port{}, err
 	}
 	ns, err := os.Open(path)
@@ -97,11 +98,11 @@ func (g Gateway) Plug(id, policy, path string) (Port, error) {
 	plan, err := g.Plan()
 	port := Port{Format: format, ID: id, Policy: policy, Netns: path}
 	if err == nil {
-		err = Enter(g.Netns(), func() error { return g.create(plan, &port, ns) })
+		err = netns.Enter(g.Netns(), func() error { return g.create(plan, &port, ns) })
 	}
 	unlock()
 	if err == nil {
-		err = Enter(path, func() error { return configureInner(InterfaceName, plan, port.Slot) })
+		err = netns.Enter(path, func() error { return configureInner(InterfaceName, plan, port.Slot) })
 	}
 	if err != nil && port.Index != 0 {
 		err = errors.Join(err, g.Unplug(id))
@@ -182,8 +183,8 @@ func (g Gateway) Unplug(id string) error {
 		return err
 	}
 	// Deleting a link waits for the kernel's grace period: too long to hold the lock.
-	if isNamespace(g.Netns()) {
-		err := Enter(g.Netns(), func() error { return netlink.LinkDel(port.link()) })
+	if netns.Exists(g.Netns()) {
+		err := netns.Enter(g.Netns(), func() error { return netlink.LinkDel(port.link()) })
 		if err != nil && !errors.Is(err, unix.ENODEV) {
 			return fmt.Errorf("delete the link of %s: %w", id, err)
 		}

@@ -25,6 +25,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
@@ -90,7 +91,7 @@ func Open(config Config) (*Service, error) {
 	if s.filter, err = filter.Open(config.Gateway); err != nil {
 		return nil, err
 	}
-	err = gateway.Enter(config.Gateway.Netns(), func() error {
+	err = netns.Enter(config.Gateway.Netns(), func() error {
 		var errs [5]error
 		s.lookupsUDP, errs[0] = listenForQuestions()
 		s.lookupsTCP, errs[1] = listenTCP(filter.ResolverPort)

@@ -3,44 +3,94 @@
 package layout
 
 // Programs.
-const (
-	Programs = "/opt/sandfleet"
+var (
+	Programs string
 	// Agent is a link to the current agent, in a bundle under Agents.
-	Agent    = Programs + "/bin/sandfleet"
-	Agents   = Programs + "/agents"
-	Runtimes = Programs + "/runtimes"
+	Agent    string
+	Agents   string
+	Runtimes string
+	// Launchers holds the programs through which container engines run gVisor.
+	Launchers string
 	// Command is a link to Agent that puts it on the PATH.
-	Command = "/usr/local/bin/sandfleet"
+	Command string
 )
 
 // Data that outlives a reboot.
-const (
-	Data    = "/var/lib/sandfleet"
-	Records = Data + "/records"
+var (
+	Data    string
+	Records string
 	// Destroyed lists resources that another host of the pool may still have.
-	Destroyed = Data + "/destroyed.json"
+	Destroyed string
 	// Intent holds the change under way, so that a crash can be undone.
-	Intent = Data + "/intent.json"
-	Images = Data + "/images"
-	Blobs  = Data + "/blobs"
+	Intent string
+	Images string
+	Blobs  string
 	// Rootfs holds a link NAME.ext4 to each image's current filesystem.
-	Rootfs    = Data + "/rootfs"
-	Sandboxes = Data + "/sandboxes"
-	Logs      = Data + "/logs"
+	Rootfs    string
+	Sandboxes string
+	Logs      string
+	// Groups holds an empty file for each Unix group that the agent created.
+	Groups string
+	// EngineFiles has a mark for each file and directory that the agent created
+	// for a container engine.
+	EngineFiles string
 )
 
 // Sockets, and other files that end with a reboot.
-const (
-	Run          = "/run/sandfleet"
-	Lock         = Run + "/apply.lock"
-	ReportSocket = Run + "/report.sock"
+var (
+	Run           string
+	Lock          string
+	ReportSocket  string
+	SandboxSocket string
+	// Ledger has a directory for each sandbox.
+	Ledger string
+	// Holds has a link to each bundle that a container uses.
+	Holds string
+	// Containers has a directory for each container of an engine.
+	Containers string
 )
 
 // Units is where systemd reads our units.
-const Units = "/etc/systemd/system"
+var Units string
 
 // Service is the unit of the resident agent.
 const Service = "sandfleet.service"
+
+func init() { SetRoot("") }
+
+// SetRoot moves every place beneath a directory, so that a test can run the
+// agent's parts without root. It must not be called while any of them runs. Read
+// a place when it is needed: a copy in a package's variable does not move.
+func SetRoot(root string) {
+	Programs = root + "/opt/sandfleet"
+	Agent = Programs + "/bin/sandfleet"
+	Agents = Programs + "/agents"
+	Runtimes = Programs + "/runtimes"
+	Launchers = Programs + "/engines"
+	Command = root + "/usr/local/bin/sandfleet"
+
+	Data = root + "/var/lib/sandfleet"
+	Records = Data + "/records"
+	Destroyed = Data + "/destroyed.json"
+	Intent = Data + "/intent.json"
+	Images = Data + "/images"
+	Blobs = Data + "/blobs"
+	Rootfs = Data + "/rootfs"
+	Sandboxes = Data + "/sandboxes"
+	Logs = Data + "/logs"
+	Groups = Data + "/groups"
+	EngineFiles = Data + "/engines"
+
+	Run = root + "/run/sandfleet"
+	Lock = Run + "/apply.lock"
+	ReportSocket = Run + "/report.sock"
+	SandboxSocket = Run + "/sandbox.sock"
+	Ledger = Run + "/sandboxes"
+	Holds = Run + "/holds"
+	Containers = Run + "/containers"
+
+	Units = root + "/etc/systemd/system"
+}
 
 // Shelves lists the directories whose entries are collected once unused.
 func Shelves() []string { return []string{Agents, Runtimes, Images, Blobs} }

@@ -18,8 +18,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const containersDir = layout.Run + "/containers"
-
 var (
 	containerID = regexp.MustCompile(`^\w[\w.-]*$`)
 	randomID    = regexp.MustCompile(`^[0-9a-f]{64}$`)
@@ -52,7 +50,7 @@ func (c container) attachment() string {
 	return c.key()
 }
 
-func (c container) path(name string) string { return filepath.Join(containersDir, c.key(), name) }
+func (c container) path(name string) string { return filepath.Join(layout.Containers, c.key(), name) }
 
 func (c container) runsc() string { return filepath.Join(c.Bundle, "runsc") }
 
@@ -97,7 +95,7 @@ func readContainer(dir string) (c container, found bool) {
 
 func containers() []container {
 	var all []container
-	dirs, _ := filepath.Glob(filepath.Join(containersDir, "*"))
+	dirs, _ := filepath.Glob(filepath.Join(layout.Containers, "*"))
 	for _, dir := range dirs {
 		if c, found := readContainer(dir); found {
 			all = append(all, c)

@@ -18,11 +18,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// createdDir has a mark for each file and directory that did not exist before
-// we needed it. The marks are shared, so that whichever runtime leaves last
-// deletes what the first one made.
-const createdDir = layout.Data + "/engines"
-
 // A configFile is an engine's configuration, which belongs to the host's owner.
 type configFile struct {
 	path   string
@@ -111,7 +106,7 @@ func deleteCreated(path string) error {
 }
 
 func createdMark(path string) string {
-	return filepath.Join(createdDir, "created"+url.PathEscape(path))
+	return filepath.Join(layout.EngineFiles, "created"+url.PathEscape(path))
 }
 
 func exists(path string) bool {

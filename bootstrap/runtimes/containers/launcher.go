@@ -19,10 +19,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const (
-	launchersDir = layout.Programs + "/engines"
-	settingsName = "settings.json"
-)
+const settingsName = "settings.json"
 
 // A launcher is the directory through which one engine runs one runtime.
 type launcher struct {
@@ -40,7 +37,7 @@ type settings struct {
 
 // launchers lists those that are on the host.
 func launchers() []launcher {
-	dirs, _ := os.ReadDir(launchersDir) // absent unless something was registered
+	dirs, _ := os.ReadDir(layout.Launchers) // absent unless something was registered
 	var all []launcher
 	for _, dir := range dirs {
 		if engine, runtime, ok := strings.Cut(dir.Name(), "."); ok {
@@ -52,7 +49,7 @@ func launchers() []launcher {
 
 func (l launcher) id() string { return string(l.engine) + "." + l.runtime }
 
-func (l launcher) path(name string) string { return filepath.Join(launchersDir, l.id(), name) }
+func (l launcher) path(name string) string { return filepath.Join(layout.Launchers, l.id(), name) }
 
 // program is what the engine's configuration names.
 func (l launcher) program() string {

@@ -15,7 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -31,7 +31,7 @@ func (c *container) isolate(b *bundle) error {
 		return spec.Fail(fmt.Sprintf("keep to egress policy %q", c.Policy), err, "Run the container without that, or on another runtime.")
 	}
 	if offered != "" {
-		if err := gateway.Enter(offered, func() (err error) { c.Routed, err = routed(); return err }); err != nil {
+		if err := netns.Enter(offered, func() (err error) { c.Routed, err = routed(); return err }); err != nil {
 			return err
 		}
 	}
@@ -46,14 +46,14 @@ func (c *container) isolate(b *bundle) error {
 // hook or after create; they give way to a link to the gateway. A container
 // that had no way out gets none.
 func (c container) connect(ctx context.Context) error {
-	netns, err := c.namespace(ctx)
+	namespace, err := c.namespace(ctx)
 	if err != nil {
 		return err
 	}
-	defer netns.Close()
-	path := descriptorPath(netns)
+	defer namespace.Close()
+	path := netns.Path(namespace)
 	hadRoute := false
-	if err := gateway.Enter(path, func() (err error) { hadRoute, err = unplug(); return err }); err != nil {
+	if err := netns.Enter(path, func() (err error) { hadRoute, err = unplug(); return err }); err != nil {
 		return fmt.Errorf("remove the engine's interfaces: %w", err)
 	}
 	if !hadRoute && !c.Routed {
@@ -77,24 +77,20 @@ func (c container) namespace(ctx context.Context) (*os.File, error) {
 	if err != nil || state.Status != specs.StateCreated {
 		return nil, fmt.Errorf("runsc has no container %s that is waiting to start", c.ID)
 	}
-	netns, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Pid))
+	namespace, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", state.Pid))
 	if err != nil {
 		return nil, err
 	}
-	if isHosts(descriptorPath(netns)) {
-		_ = netns.Close()
+	if isHosts(netns.Path(namespace)) {
+		_ = namespace.Close()
 		return nil, errors.New("the container has no network namespace of its own")
 	}
-	return netns, nil
-}
-
-func descriptorPath(file *os.File) string {
-	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd())
+	return namespace, nil
 }
 
 // isHosts reports whether a network namespace is the engine's own, or might be.
-func isHosts(netns string) bool {
-	theirs, theirErr := os.Stat(netns)
+func isHosts(namespace string) bool {
+	theirs, theirErr := os.Stat(namespace)
 	ours, ourErr := os.Stat("/proc/self/ns/net")
 	return theirErr == nil && (ourErr != nil || os.SameFile(theirs, ours))
 }

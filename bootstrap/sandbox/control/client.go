@@ -17,9 +17,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// Socket is where the daemon listens.
-const Socket = layout.Run + "/sandbox.sock"
-
 const (
 	// restartPatience is how long a caller waits for a daemon that is restarting.
 	restartPatience = 5 * time.Second
@@ -82,7 +79,7 @@ func dialDaemon(ctx context.Context) (Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, restartPatience)
 	defer cancel()
 	for {
-		conn, err := Dial(Socket)
+		conn, err := Dial(layout.SandboxSocket)
 		if err == nil {
 			return conn, nil
 		}

@@ -24,8 +24,6 @@ import (
 )
 
 const (
-	root = layout.Run + "/sandboxes"
-
 	entryFile  = "entry.json"
 	socketFile = "socket"
 	endingFile = "ending"
@@ -60,7 +58,7 @@ func (id ID) Dir() string { return filepath.Join(layout.Sandboxes, string(id)) }
 // ImageDir is where a sandbox with no image of its own has one made.
 func (id ID) ImageDir() string { return id.Dir() + ".image" }
 
-func (id ID) path(name string) string { return filepath.Join(root, string(id), name) }
+func (id ID) path(name string) string { return filepath.Join(layout.Ledger, string(id), name) }
 
 // Exists says whether anything may be left of the sandbox.
 func (id ID) Exists() bool { return exists(id.path("")) }
@@ -102,7 +100,7 @@ func NewEntry(recipe Recipe) Entry {
 // Create adds the entry, and returns the supervisor's listening socket. Both
 // appear at once, so an entry whose socket refuses connections is a dead one.
 func (e Entry) Create() (*os.File, error) {
-	staging := filepath.Join(root, "."+string(e.ID))
+	staging := filepath.Join(layout.Ledger, "."+string(e.ID))
 	if err := errors.Join(os.MkdirAll(layout.Run, 0o755), os.MkdirAll(staging, 0o700)); err != nil {
 		return nil, err
 	}
@@ -149,7 +147,7 @@ func Read(id ID) (Entry, error) {
 
 // List returns the IDs of all entries.
 func List() ([]ID, error) {
-	files, err := os.ReadDir(root)
+	files, err := os.ReadDir(layout.Ledger)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -172,7 +170,7 @@ func RemoveStrays() error {
 			problems = append(problems, os.RemoveAll(dir))
 		}
 	}
-	staged, _ := filepath.Glob(filepath.Join(root, ".*"))
+	staged, _ := filepath.Glob(filepath.Join(layout.Ledger, ".*"))
 	for _, dir := range staged {
 		if info, err := os.Lstat(dir); err == nil && time.Since(info.ModTime()) > time.Minute {
 			problems = append(problems, os.RemoveAll(dir))

@@ -4,14 +4,12 @@ package supervisor
 
 import (
 	"context"
-	"fmt"
 	"os"
 
 	"github.com/vishvananda/netlink"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 )
@@ -46,21 +44,10 @@ func (n *network) open(ctx context.Context, entry ledger.Entry) (err error) {
 	return nil
 }
 
-func (n *network) path() string { return pathOf(n.namespace) }
+func (n *network) path() string { return netns.Path(n.namespace) }
 
-// pathOf names an open file for other processes too.
-func pathOf(file *os.File) string { return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), file.Fd()) }
-
-func newNamespace() (namespace *os.File, err error) {
-	// Enter lends a thread and puts it back afterwards.
-	err = gateway.Enter("/proc/self/ns/net", func() error {
-		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
-			return fmt.Errorf("create a network namespace: %w", err)
-		}
-		if namespace, err = os.Open("/proc/thread-self/ns/net"); err != nil {
-			return err
-		}
+func newNamespace() (*os.File, error) {
+	return netns.New(func() error {
 		return netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: loopbackIndex}})
 	})
-	return namespace, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/source"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/payload/initbin"
@@ -59,7 +60,7 @@ func (n *network) connectToOwnListener() error {
 		return err
 	}
 	defer peer.Close() // the listener keeps the namespace
-	err = gateway.Enter(pathOf(peer), func() error {
+	err = netns.Enter(netns.Path(peer), func() error {
 		attrs := netlink.NewLinkAttrs()
 		attrs.Name = name
 		veth := netlink.NewVeth(attrs)
@@ -89,7 +90,7 @@ func (n *network) connectToOwnListener() error {
 		Interface: name, MAC: mac.String(), MTU: gateway.MTU,
 		Addresses: []netip.Prefix{near}, Gateways: []netip.Addr{far.Addr()}, Resolver: far.Addr(),
 	}
-	return gateway.Enter(n.path(), func() error { return raise(name, near) })
+	return netns.Enter(n.path(), func() error { return raise(name, near) })
 }
 
 func raise(name string, address netip.Prefix) error {

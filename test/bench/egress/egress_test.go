@@ -23,8 +23,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
@@ -157,7 +157,7 @@ func attach(b *testing.B, host *lab.Host, rules int, server *lab.Server) client 
 	out := host.Run(b, fmt.Sprintf("ip netns add %s && sandfleet egress attach %[1]s --netns /run/netns/%[1]s --json", policy))
 	must(b, json.Unmarshal([]byte(out), &link))
 	c := client{host.Path("/run/netns/" + policy), link.Resolver, server}
-	must(b, gateway.Enter(c.netns, c.lookUp))
+	must(b, netns.Enter(c.netns, c.lookUp))
 	return c
 }
 
@@ -177,7 +177,7 @@ func (c client) dial(port uint16) (*net.TCPConn, error) {
 func (c client) transfer(b *testing.B, port uint16, direction string) float64 {
 	b.Helper()
 	var raw *net.TCPConn
-	must(b, gateway.Enter(c.netns, func() (err error) {
+	must(b, netns.Enter(c.netns, func() (err error) {
 		raw, err = c.dial(port)
 		return err
 	}))
@@ -212,7 +212,7 @@ func (c client) transfer(b *testing.B, port uint16, direction string) float64 {
 func (c client) connect(b *testing.B, kind string) float64 {
 	b.Helper()
 	var times []float64
-	must(b, gateway.Enter(c.netns, func() error {
+	must(b, netns.Enter(c.netns, func() error {
 		for range connections {
 			port, began := uint16(quickPort), time.Now()
 			if kind == "name" {

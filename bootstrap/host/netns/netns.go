@@ -1,6 +1,7 @@
 //go:build linux
 
-package gateway
+// Package netns makes and enters network namespaces.
+package netns
 
 import (
 	"errors"
@@ -13,8 +14,8 @@ import (
 
 const threadNamespace = "/proc/thread-self/ns/net"
 
-// NewNamespace makes a network namespace and pins it at path.
-func NewNamespace(path string) error {
+// Create makes a network namespace and pins it at path.
+func Create(path string) error {
 	if err := os.WriteFile(path, nil, 0o444); err != nil {
 		return err
 	}
@@ -29,8 +30,29 @@ func NewNamespace(path string) error {
 	})
 }
 
-// DeleteNamespace undoes NewNamespace, however far that got.
-func DeleteNamespace(path string) error {
+// New makes a network namespace that lasts as long as the returned file or a
+// process inside it. setUp runs in the new namespace.
+func New(setUp func() error) (namespace *os.File, err error) {
+	err = onBorrowedThread(func() error {
+		if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("create a network namespace: %w", err)
+		}
+		if err := setUp(); err != nil {
+			return err
+		}
+		namespace, err = os.Open(threadNamespace)
+		return err
+	})
+	return namespace, err
+}
+
+// Path names an open namespace in a way that other processes can use too.
+func Path(namespace *os.File) string {
+	return fmt.Sprintf("/proc/%d/fd/%d", os.Getpid(), namespace.Fd())
+}
+
+// Delete undoes Create, however far that got.
+func Delete(path string) error {
 	err := unix.Unmount(path, unix.MNT_DETACH)
 	if err != nil && !errors.Is(err, unix.EINVAL) && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("unmount %s: %w", path, err)
@@ -77,7 +99,8 @@ func onBorrowedThread(f func() error) error {
 	return <-done
 }
 
-func isNamespace(path string) bool {
+// Exists says whether path is a network namespace.
+func Exists(path string) bool {
 	var stat unix.Statfs_t
 	return unix.Statfs(path, &stat) == nil && stat.Type == unix.NSFS_MAGIC
 }
