@@ -28,7 +28,7 @@ func newSandboxProfile() resource.Resource {
 
 func profileAttributes() map[string]schema.Attribute {
 	return map[string]schema.Attribute{
-		"runtime": schema.StringAttribute{Required: true, Validators: refTo("a runtime", spec.KindGVisor, spec.KindFirecracker),
+		"runtime": schema.StringAttribute{Required: true, Validators: refTo("a runtime", spec.RuntimeKinds()...),
 			MarkdownDescription: "The `ref` of a `sandfleet_gvisor_runtime` or a `sandfleet_firecracker_runtime`."},
 		"image": schema.StringAttribute{Required: true, Validators: refTo("an image", spec.KindImage),
 			MarkdownDescription: "The `ref` of a `sandfleet_rootfs_image`."},

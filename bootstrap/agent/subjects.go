@@ -14,9 +14,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/firecracker"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -24,21 +21,14 @@ import (
 // NewReconciler returns an engine with every subject.
 func NewReconciler() *reconcile.Reconciler {
 	return &reconcile.Reconciler{
-		Subjects: map[spec.Kind]subject.Subject{
-			spec.KindPool:        pool.Subject{},
-			spec.KindGVisor:      gvisor.Subject{Prove: sandbox.Prove},
-			spec.KindFirecracker: firecracker.Subject{Prove: sandbox.Prove},
-			spec.KindImage:       rootfs.Subject{},
-			spec.KindPolicy:      egress.Subject{},
-			spec.KindProfile:     profile.Subject{},
-		},
+		Subjects: withRuntimes(map[spec.Kind]subject.Subject{
+			spec.KindPool:    pool.Subject{},
+			spec.KindImage:   rootfs.Subject{},
+			spec.KindPolicy:  egress.Subject{},
+			spec.KindProfile: profile.Subject{},
+		}),
 		StopSandboxes:  sandbox.StopAll,
 		StopContainers: containers.StopAll,
 		Load:           providerapi.Daemon().Load,
 	}
-}
-
-// Drivers lists the runtimes that can boot a sandbox.
-func Drivers() machine.Drivers {
-	return machine.Drivers{spec.KindGVisor: gvisor.Driver{}, spec.KindFirecracker: firecracker.Driver{}}
 }

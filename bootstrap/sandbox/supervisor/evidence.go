@@ -20,7 +20,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 const (
@@ -42,7 +41,7 @@ func (s *supervisor) openEvidence(secrets []wire.Secret) error {
 		Profile: recipe.Name, Runtime: string(recipe.Runtime.Kind),
 		Recorded: []machine.EventKind{machine.EventLifecycle, machine.EventEgress},
 	}
-	if recipe.Runtime.Kind == spec.KindGVisor {
+	if recipe.Runtime.Kind.Runtime().InsideEvidence {
 		header.Recorded = append(header.Recorded, machine.EventExec, machine.EventOpen, machine.EventConnect)
 	}
 	var values [][]byte

@@ -33,7 +33,7 @@ const (
 	// work, which a tenth of a CPU would stretch to seconds. The profile's limit
 	// is in force before any of the workload runs.
 	bootCPUs = 2
-	// waitingCPUs is the limit of a warm gVisor sandbox. Its kernel polls even
+	// waitingCPUs is the limit of a warm sandbox whose runtime polls even
 	// when idle, and would spend several times as much.
 	waitingCPUs = 0.01
 
@@ -101,7 +101,7 @@ func (g *guest) warmUp(ctx context.Context, runtime spec.Kind) error {
 	if err := g.client.Probe(ctx); err != nil {
 		return g.blameMemory(spec.Fail("try the warm sandbox", err, ""))
 	}
-	if runtime == spec.KindGVisor {
+	if runtime.Runtime().PollsWhenIdle {
 		return g.limitCPU(waitingCPUs)
 	}
 	return nil

@@ -1,0 +1,45 @@
+package spec
+
+import "slices"
+
+// runtimes is the table of runtimes. Everything that treats one runtime
+// differently from another asks for a trait here, never for a kind.
+var runtimes = []Runtime{
+	{Kind: KindGVisor, Title: "gVisor", MemorySnapshots: true, InsideEvidence: true, PollsWhenIdle: true},
+	{Kind: KindFirecracker, Title: "Firecracker", MemorySnapshots: true},
+}
+
+// A Runtime is a way to isolate sandboxes, with its traits. The provider reads
+// them too, so a plan can refuse what a runtime cannot do.
+type Runtime struct {
+	Kind Kind
+	// Title names the runtime in a sentence.
+	Title string
+
+	// MemorySnapshots says that a running sandbox can be saved and restored with
+	// its processes. A particular release may still fail to, which its proof finds.
+	MemorySnapshots bool
+	// InsideEvidence says that the driver reports the programs that a sandbox
+	// starts, the files that it opens for writing and its connections.
+	InsideEvidence bool
+	// PollsWhenIdle says that a sandbox spends CPU while it does nothing, so a
+	// warm one is throttled until it is claimed.
+	PollsWhenIdle bool
+}
+
+// RuntimeKinds lists the kinds that are runtimes.
+func RuntimeKinds() []Kind {
+	kinds := make([]Kind, len(runtimes))
+	for i, runtime := range runtimes {
+		kinds[i] = runtime.Kind
+	}
+	return kinds
+}
+
+// Runtime returns the traits of a kind. A kind that is no runtime has none.
+func (k Kind) Runtime() Runtime {
+	if i := slices.IndexFunc(runtimes, func(r Runtime) bool { return r.Kind == k }); i >= 0 {
+		return runtimes[i]
+	}
+	return Runtime{Kind: k, Title: string(k)}
+}
