@@ -39,7 +39,10 @@ func (f *Fleet) Apply(ctx context.Context, pool Pool, names []string, want Want,
 			return reason != "", nil
 		},
 		apply: func(ctx context.Context, h *Host) error {
-			// What only changes hands needs no bytes.
+			if err := h.Seen().CheckUnderstood(want.Ref, goal.Spec); err != nil {
+				return err
+			}
+			// If only the owner's token changes, skip the upload.
 			held, _ := h.Seen().Find(want.Kind, want.Name)
 			if goal.Uploads != nil && (held.Hash != want.Hash || len(held.Differences) > 0) {
 				blobs, err := goal.Uploads(ctx, h.Seen().Facts.Architecture)

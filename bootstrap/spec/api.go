@@ -19,6 +19,10 @@ const (
 	PathZstdBlob = "/v1/zstd/"   // PUT the same, compressed
 )
 
+// CallerHeader names the Terraform run that makes a request. An apply that finds
+// the host locked is told who holds the lock.
+const CallerHeader = "Sandfleet-Caller"
+
 // ZstdWindow bounds the memory that unpacking an upload takes on a host.
 const ZstdWindow = 1 << 20
 
@@ -28,6 +32,8 @@ type Report struct {
 	// Agent is the digest of the program that answers, if that is the installed
 	// agent and it is intact.
 	Agent Digest `json:"agent,omitempty"`
+	// Strict says that the agent refuses a spec with a field that it does not know.
+	Strict bool `json:"strict,omitempty"`
 	// Boot tells two addresses of one running machine from two machines.
 	Boot    string   `json:"boot"`
 	Facts   Facts    `json:"facts"`

@@ -1,6 +1,7 @@
 package spec
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
@@ -80,10 +81,16 @@ type Result struct {
 	Notes json.RawMessage `json:"notes,omitempty"`
 }
 
-// Decode returns a record's spec.
+// Decode returns a record's spec. It refuses a field that this release does not
+// know: the field may restrict something, so dropping it would fail open.
 func Decode[S any](r Record) (S, error) {
 	var s S
-	if err := json.Unmarshal(r.Spec, &s); err != nil {
+	decoder := json.NewDecoder(bytes.NewReader(r.Spec))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(&s); err != nil {
+		if field, unknown := strings.CutPrefix(err.Error(), "json: unknown field "); unknown {
+			return s, NotUnderstood(r.Ref, "the setting "+field)
+		}
 		return s, fmt.Errorf("read the spec of %s: %w", r.Label(), err)
 	}
 	return s, nil
