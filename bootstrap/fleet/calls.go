@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -18,12 +20,19 @@ import (
 // has to hash large files again. Changes are bounded by the resource's timeouts.
 const readTimeout = 3 * time.Minute
 
+// caller describes this Terraform run well enough for a person to find it.
+var caller = sync.OnceValue(func() string {
+	machine, _ := os.Hostname() // the process number still helps
+	return spec.Printable(fmt.Sprintf("Terraform process %d on %s", os.Getppid(), machine))
+})
+
 // request sends one request to the running agent.
 func (h *Host) request(ctx context.Context, method, path string, body io.Reader, result any) error {
 	request, err := http.NewRequestWithContext(ctx, method, "http://agent"+path, body)
 	if err != nil {
 		return err
 	}
+	request.Header.Set(spec.CallerHeader, caller())
 	response, err := h.link.agent.Load().RoundTrip(request)
 	if err != nil {
 		return err

@@ -81,6 +81,7 @@ func answer(call func(*http.Request, reconcile.Progress) (any, error)) http.Hand
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		var mu sync.Mutex
 		events, done := json.NewEncoder(w), false
+		r = r.WithContext(reconcile.WithCaller(r.Context(), r.Header.Get(spec.CallerHeader)))
 		result, err := call(r, func(format string, args ...any) {
 			mu.Lock()
 			defer mu.Unlock()

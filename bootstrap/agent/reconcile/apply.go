@@ -15,13 +15,13 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// undoTimeout bounds going back, which carries on when the provider has gone.
+// undoTimeout bounds a rollback, which carries on when the provider has gone.
 const undoTimeout = 10 * time.Minute
 
 // change runs one change with the host to itself, and reports the result.
-func (e *Reconciler) change(ctx context.Context, lock func(context.Context) error, progress Progress, run func() error) (spec.Report, error) {
-	e.changing.Lock()
-	defer e.changing.Unlock()
+func (r *Reconciler) change(ctx context.Context, lock func(context.Context) error, progress Progress, run func() error) (spec.Report, error) {
+	r.changing.Lock()
+	defer r.changing.Unlock()
 	if err := lock(ctx); err != nil {
 		return spec.Report{}, err
 	}
@@ -35,37 +35,37 @@ func (e *Reconciler) change(ctx context.Context, lock func(context.Context) erro
 	if err != nil {
 		return spec.Report{}, explain(err)
 	}
-	return e.Report(ctx)
+	return r.Report(ctx)
 }
 
 // Apply makes the host match a change, or leaves it as it was.
-func (e *Reconciler) Apply(ctx context.Context, change spec.Change, progress Progress) (spec.Report, error) {
-	return e.change(ctx, e.lock.keep, progress, func() error {
-		if err := e.admit(change); err != nil {
+func (r *Reconciler) Apply(ctx context.Context, change spec.Change, progress Progress) (spec.Report, error) {
+	return r.change(ctx, r.lock.keep, progress, func() error {
+		if err := r.checkOwner(change); err != nil {
 			return err
 		}
-		e.recover(ctx, progress)
+		r.recover(ctx, progress)
 		record := spec.Record{Format: spec.Format, Ref: change.Ref, Token: change.Token, Spec: change.Spec}
-		job := &subject.Job{Record: record, Secrets: change.Secrets, Blobs: &e.blobs, Progress: progress}
+		job := &subject.Job{Record: record, Secrets: change.Secrets, Blobs: &r.blobs, Progress: progress}
 		if previous, err := store.Record(record.Kind, record.Name); err == nil {
 			job.Previous = &previous
 		}
-		job.Renamed = formerSelf(record)
-		if e.adoptable(ctx, job) {
+		job.Renamed = underOldName(record)
+		if r.adoptable(ctx, job) {
 			record.Result = job.Previous.Result
 			if err := store.Save(record); err != nil {
 				return err
 			}
-		} else if err := e.try(ctx, job); err != nil {
+		} else if err := r.try(ctx, job); err != nil {
 			return err
 		}
 		// A resource that was renamed has left a record under its old name.
-		return e.removeWhere(ctx, func(old spec.Record) bool { return old.Object().Became(record.Ref, record.Token) })
+		return r.removeWhere(ctx, func(old spec.Record) bool { return old.Object().Became(record.Ref, record.Token) })
 	})
 }
 
-// formerSelf returns the record that a renamed resource has under its old name, or nil.
-func formerSelf(record spec.Record) *spec.Record {
+// underOldName returns the record that a renamed resource has under its old name, or nil.
+func underOldName(record spec.Record) *spec.Record {
 	records, _ := store.Records(record.Kind) // the change has checked that they can be read
 	for _, old := range records {
 		if old.Object().Became(record.Ref, record.Token) {
@@ -75,10 +75,10 @@ func formerSelf(record spec.Record) *spec.Record {
 	return nil
 }
 
-// admit checks that the change comes from the pool that owns the host.
-func (e *Reconciler) admit(change spec.Change) error {
-	if _, known := e.Subjects[change.Kind]; !known {
-		return unknownKind(change.Kind)
+// checkOwner checks that the change comes from the pool that owns the host.
+func (r *Reconciler) checkOwner(change spec.Change) error {
+	if _, known := r.Subjects[change.Kind]; !known {
+		return unknownKind(change.Kind, change.Name)
 	}
 	if err := spec.CheckName(change.Name); err != nil {
 		return err
@@ -97,47 +97,47 @@ func (e *Reconciler) admit(change spec.Change) error {
 
 // adoptable says that the host has just what is wanted, so that only the token
 // changes. A pool always applies, because its hash does not cover the agent.
-func (e *Reconciler) adoptable(ctx context.Context, job *subject.Job) bool {
+func (r *Reconciler) adoptable(ctx context.Context, job *subject.Job) bool {
 	return job.Record.Kind != spec.KindPool && job.Previous != nil && job.Previous.Hash == job.Record.Hash &&
-		len(e.observe(ctx, *job.Previous, map[string][]string{}).Differences) == 0
+		len(r.observe(ctx, *job.Previous, map[string][]string{}).Differences) == 0
 }
 
 // try applies a job. Saving the record is the switch from the old to the new.
-func (e *Reconciler) try(ctx context.Context, job *subject.Job) error {
+func (r *Reconciler) try(ctx context.Context, job *subject.Job) error {
 	record := job.Record
 	err := store.Intend(record)
 	if err == nil {
-		record.Result, err = e.Subjects[record.Kind].Apply(ctx, job)
+		record.Result, err = r.Subjects[record.Kind].Apply(ctx, job)
 	}
 	if err == nil {
 		err = store.Save(record)
 	}
 	if err == nil {
-		e.blobs.Release(record.Uses)
+		r.blobs.Release(record.Uses)
 		return store.ClearIntent()
 	}
-	if undoErr := e.undo(ctx, job.Record, job.Progress); undoErr != nil {
-		job.Progress("going back failed: %v", undoErr)
-		return spec.Fail("", fmt.Errorf("%w (going back failed too: %s)", err, spec.AsFailure(undoErr).Reason()), "")
+	if undoErr := r.undo(ctx, job.Record, job.Progress); undoErr != nil {
+		job.Progress("the rollback failed: %v", undoErr)
+		return spec.Fail("", fmt.Errorf("%w (the rollback failed too: %s)", err, spec.AsFailure(undoErr).Reason()), "")
 	}
 	return err
 }
 
 // recover undoes the change that a killed agent left half done.
-func (e *Reconciler) recover(ctx context.Context, progress Progress) {
+func (r *Reconciler) recover(ctx context.Context, progress Progress) {
 	if intent, interrupted := store.Intent(); interrupted {
 		progress("undoing an interrupted change to %s", intent.Label())
-		if err := e.undo(ctx, intent, progress); err != nil {
-			progress("going back failed: %v", err) // what it left is reported as drift
+		if err := r.undo(ctx, intent, progress); err != nil {
+			progress("the rollback failed: %v", err) // what it left is reported as drift
 		}
 	}
 }
 
-// undo goes back from a record that was tried to the one that is saved.
-func (e *Reconciler) undo(ctx context.Context, tried spec.Record, progress Progress) error {
+// undo rolls back from a record that was tried to the one that is saved.
+func (r *Reconciler) undo(ctx context.Context, tried spec.Record, progress Progress) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoTimeout)
 	defer cancel()
-	s, known := e.Subjects[tried.Kind]
+	s, known := r.Subjects[tried.Kind]
 	if !known {
 		return store.ClearIntent()
 	}
@@ -147,31 +147,31 @@ func (e *Reconciler) undo(ctx context.Context, tried spec.Record, progress Progr
 		// With other records, this was no first join but the repair of a lost record.
 		var others []spec.Record
 		if others, err = store.Records(""); err == nil && len(others) == 0 {
-			err = e.sweep(ctx, tried)
+			err = r.removePool(ctx, tried)
 		}
 	case err != nil:
 		err = s.Remove(ctx, tried)
-		if former := formerSelf(tried); former != nil && err == nil {
-			err = e.restore(ctx, *former, tried, progress)
+		if former := underOldName(tried); former != nil && err == nil {
+			err = r.restore(ctx, *former, tried, progress)
 		}
-	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to go back to
-		err = e.restore(ctx, saved, tried, progress)
+	case tried.Kind == spec.KindPool || saved.Hash != tried.Hash: // a failed repair has nothing to roll back to
+		err = r.restore(ctx, saved, tried, progress)
 	}
 	return errors.Join(err, store.ClearIntent())
 }
 
-func (e *Reconciler) restore(ctx context.Context, saved, tried spec.Record, progress Progress) (err error) {
-	progress("going back to the previous %s", saved.Label())
-	job := &subject.Job{Record: saved, Previous: &tried, Blobs: &e.blobs, Progress: progress}
-	if saved.Result, err = e.Subjects[saved.Kind].Apply(ctx, job); err != nil {
+func (r *Reconciler) restore(ctx context.Context, saved, tried spec.Record, progress Progress) (err error) {
+	progress("rolling back to the previous %s", saved.Label())
+	job := &subject.Job{Record: saved, Previous: &tried, Blobs: &r.blobs, Progress: progress}
+	if saved.Result, err = r.Subjects[saved.Kind].Apply(ctx, job); err != nil {
 		return err
 	}
 	return store.Save(saved)
 }
 
 // Finish marks the pool as saved by Terraform, which closes the host to others.
-func (e *Reconciler) Finish(ctx context.Context, uid string, progress Progress) (spec.Report, error) {
-	return e.change(ctx, e.lock.keep, progress, func() error {
+func (r *Reconciler) Finish(ctx context.Context, uid string, progress Progress) (spec.Report, error) {
+	return r.change(ctx, r.lock.keep, progress, func() error {
 		pool, err := store.Record(spec.KindPool, "")
 		if err != nil || pool.Token != uid || pool.Outputs == nil {
 			return spec.NotInPool()

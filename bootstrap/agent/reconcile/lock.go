@@ -3,8 +3,10 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -38,6 +40,7 @@ func (l *hostLock) take(ctx context.Context) error {
 		_ = l.file.Close()
 		var err error
 		if l.file, err = tryLock(); err == nil {
+			l.sign(ctx)
 			continue
 		} else if !errors.Is(err, unix.EWOULDBLOCK) {
 			return spec.Fail("lock the host", err, "")
@@ -45,11 +48,32 @@ func (l *hostLock) take(ctx context.Context) error {
 		select {
 		case <-time.After(100 * time.Millisecond):
 		case <-ctx.Done():
-			return spec.Fail("lock the host", errors.New("another apply is changing it"),
-				"Wait for that apply to end. Its lock ends with its SSH connection.").With(spec.Busy)
+			return spec.Fail("lock the host", fmt.Errorf("another apply is changing it: %s", holder()),
+				"Wait for that apply to end, or stop it. Its lock ends with its SSH connection.").With(spec.Busy)
 		}
 	}
 	return nil
+}
+
+type callerKey struct{}
+
+// WithCaller names who asks for the changes that are made under the context.
+func WithCaller(ctx context.Context, caller string) context.Context {
+	return context.WithValue(ctx, callerKey{}, caller)
+}
+
+// sign writes who holds the lock into its file. The lock works without that, so
+// a full /run stops no change.
+func (l *hostLock) sign(ctx context.Context) {
+	caller, _ := ctx.Value(callerKey{}).(string)
+	_ = l.file.Truncate(0)
+	_, _ = fmt.Fprintf(l.file, "%s, as user %s, since %s (process %d on this host)", cmp.Or(caller, "a command on this host"),
+		cmp.Or(os.Getenv("SUDO_USER"), "root"), time.Now().UTC().Format(time.RFC3339), os.Getpid())
+}
+
+func holder() string {
+	text, _ := os.ReadFile(layout.Lock)
+	return cmp.Or(spec.Printable(string(text)), "it has not said who it is")
 }
 
 // keep is take, for the rest of the session.

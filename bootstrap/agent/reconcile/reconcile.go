@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package reconcile runs the subjects on a host. It holds what they all share:
-// ownership by token, one change at a time, going back after a failure or a
+// ownership by token, one change at a time, rolling back after a failure or a
 // crash, and collecting what is no longer used.
 package reconcile
 
@@ -26,7 +26,7 @@ import (
 // Progress receives lines for the provider's log.
 type Progress func(format string, args ...any)
 
-// Reconciler is the agent for the length of one process.
+// Reconciler makes a host match the specs that it is given. A process has one.
 type Reconciler struct {
 	Subjects map[spec.Kind]subject.Subject
 	// StopSandboxes ends every sandbox, and returns once nothing of them is left.
@@ -43,7 +43,7 @@ type Reconciler struct {
 }
 
 // Report observes the whole host, and changes nothing.
-func (e *Reconciler) Report(ctx context.Context) (spec.Report, error) {
+func (r *Reconciler) Report(ctx context.Context) (spec.Report, error) {
 	records, err := store.Records("")
 	if err != nil {
 		return spec.Report{}, err
@@ -52,12 +52,12 @@ func (e *Reconciler) Report(ctx context.Context) (spec.Report, error) {
 	if err != nil {
 		return spec.Report{}, err
 	}
-	report := spec.Report{Format: spec.Format, Agent: pool.Running(), Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
+	report := spec.Report{Format: spec.Format, Strict: true, Agent: pool.Running(), Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
 	report.Destroyed = store.Destroyed()
 	intent, interrupted := store.Intent()
 	verified := map[string][]string{}
 	for i, record := range records {
-		report.Objects[i] = e.observe(ctx, record, verified)
+		report.Objects[i] = r.observe(ctx, record, verified)
 		if interrupted && intent.Kind == record.Kind && intent.Token == record.Token {
 			report.Objects[i].Differences = append(report.Objects[i].Differences, "a change to it has not finished")
 		}
@@ -66,7 +66,7 @@ func (e *Reconciler) Report(ctx context.Context) (spec.Report, error) {
 }
 
 // observe checks one record. verified remembers the bundles that records share.
-func (e *Reconciler) observe(ctx context.Context, record spec.Record, verified map[string][]string) spec.Object {
+func (r *Reconciler) observe(ctx context.Context, record spec.Record, verified map[string][]string) spec.Object {
 	object := record.Object()
 	for _, path := range record.Uses {
 		if _, done := verified[path]; !done && !store.IsBlob(path) { // blobs are only a cache
@@ -74,19 +74,21 @@ func (e *Reconciler) observe(ctx context.Context, record spec.Record, verified m
 		}
 		object.Differences = append(object.Differences, verified[path]...)
 	}
-	if s, known := e.Subjects[record.Kind]; known {
+	if s, known := r.Subjects[record.Kind]; known {
 		object.Differences = append(object.Differences, s.Observe(ctx, record)...)
+	} else {
+		object.Differences = append(object.Differences, spec.AsFailure(unknownKind(record.Kind, record.Name)).Cause)
 	}
 	return object
 }
 
 // Resolve has a subject answer a question.
-func (e *Reconciler) Resolve(ctx context.Context, question spec.Question, progress Progress) (json.RawMessage, error) {
-	resolver, ok := e.Subjects[question.Kind].(subject.Resolver)
+func (r *Reconciler) Resolve(ctx context.Context, question spec.Question, progress Progress) (json.RawMessage, error) {
+	resolver, ok := r.Subjects[question.Kind].(subject.Resolver)
 	if !ok {
-		return nil, unknownKind(question.Kind)
+		return nil, unknownKind(question.Kind, "")
 	}
-	answer, err := resolver.Resolve(ctx, &subject.Job{Secrets: question.Secrets, Blobs: &e.blobs, Progress: progress}, question.Query)
+	answer, err := resolver.Resolve(ctx, &subject.Job{Secrets: question.Secrets, Blobs: &r.blobs, Progress: progress}, question.Query)
 	if err != nil {
 		return nil, err
 	}
@@ -95,19 +97,19 @@ func (e *Reconciler) Resolve(ctx context.Context, question spec.Question, progre
 
 // Missing returns the digests of the blobs that the host lacks. Those that it
 // has are kept until a change has used them.
-func (e *Reconciler) Missing(ctx context.Context, digests []spec.Digest) ([]spec.Digest, error) {
-	if err := e.lock.keep(ctx); err != nil {
+func (r *Reconciler) Missing(ctx context.Context, digests []spec.Digest) ([]spec.Digest, error) {
+	if err := r.lock.keep(ctx); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(digests, e.blobs.Has), nil
+	return slices.DeleteFunc(digests, r.blobs.Has), nil
 }
 
 // Receive stores an upload.
-func (e *Reconciler) Receive(ctx context.Context, digest spec.Digest, content io.Reader) error {
-	if err := e.lock.keep(ctx); err != nil {
+func (r *Reconciler) Receive(ctx context.Context, digest spec.Digest, content io.Reader) error {
+	if err := r.lock.keep(ctx); err != nil {
 		return err
 	}
-	if err := e.blobs.Add(digest, content); err != nil {
+	if err := r.blobs.Add(digest, content); err != nil {
 		return explain(spec.Fail("receive an upload", err, ""))
 	}
 	return nil
@@ -115,26 +117,26 @@ func (e *Reconciler) Receive(ctx context.Context, digest spec.Digest, content io
 
 // Tidy collects the bundles that sandboxes were still using at the last change.
 // It gives way to an apply. Blobs stay, for the next try of one that failed.
-func (e *Reconciler) Tidy(ctx context.Context) error {
+func (r *Reconciler) Tidy(ctx context.Context) error {
 	if _, err := store.Record(spec.KindPool, ""); err != nil {
 		return nil //nolint:nilerr // with no record, everything would look unused
 	}
-	if err := e.lock.take(ctx); err != nil {
+	if err := r.lock.take(ctx); err != nil {
 		return nil //nolint:nilerr // the apply collects for itself
 	}
-	defer e.lock.release()
+	defer r.lock.release()
 	return store.Collect(layout.Runtimes, layout.Images)
 }
 
-// Close waits for the change under way, and lets go of the host.
-func (e *Reconciler) Close() {
-	e.changing.Lock()
-	defer e.changing.Unlock()
-	e.lock.release()
+// Close waits for the change under way, and releases the host's lock.
+func (r *Reconciler) Close() {
+	r.changing.Lock()
+	defer r.changing.Unlock()
+	r.lock.release()
 }
 
-func unknownKind(kind spec.Kind) error {
-	return spec.Fail("ask the agent", fmt.Errorf("it does not know about %q", kind), "Apply the pool first, which upgrades the agent.")
+func unknownKind(kind spec.Kind, name string) error {
+	return spec.NotUnderstood(spec.Ref{Kind: kind, Name: name}, "this kind of resource")
 }
 
 // explain adds the remedy for the one fault that any step can meet.

@@ -20,21 +20,21 @@ var removalOrder = slices.Concat([]spec.Kind{spec.KindProfile}, spec.RuntimeKind
 
 // Remove takes away what bears the removal's token, and nothing else. Removing
 // the pool takes everything.
-func (e *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress Progress) (spec.Report, error) {
+func (r *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress Progress) (spec.Report, error) {
 	// Terraform removes through the connection that the old state describes. If
 	// the rest of the apply connects another way, it must not find that one's lock.
 	defer func() {
-		e.changing.Lock()
-		defer e.changing.Unlock()
-		e.lock.releaseUnlessKept()
+		r.changing.Lock()
+		defer r.changing.Unlock()
+		r.lock.releaseUnlessKept()
 	}()
-	return e.change(ctx, e.lock.take, progress, func() error {
+	return r.change(ctx, r.lock.take, progress, func() error {
 		if removal.Destroyed != "" {
 			return store.NoteDestroyed(removal.Destroyed)
 		}
 		if removal.Kind != spec.KindPool {
-			e.recover(ctx, progress)
-			return e.removeWhere(ctx, func(r spec.Record) bool { return r.Kind == removal.Kind && r.Token == removal.Token })
+			r.recover(ctx, progress)
+			return r.removeWhere(ctx, func(record spec.Record) bool { return record.Kind == removal.Kind && record.Token == removal.Token })
 		}
 		// With no record, what is here belongs to nobody, and goes too.
 		pool, err := store.Record(spec.KindPool, "")
@@ -42,20 +42,20 @@ func (e *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress 
 			return nil
 		}
 		if err == nil && removal.Grace > 0 {
-			e.drain(ctx, pool, removal.Grace, progress)
+			r.drain(ctx, pool, removal.Grace, progress)
 		}
-		return e.sweep(ctx, pool)
+		return r.removePool(ctx, pool)
 	})
 }
 
-func (e *Reconciler) removeWhere(ctx context.Context, match func(spec.Record) bool) error {
+func (r *Reconciler) removeWhere(ctx context.Context, match func(spec.Record) bool) error {
 	records, err := store.Records("")
 	if err != nil {
 		return err
 	}
 	var problems []error
 	for _, record := range records {
-		if s, known := e.Subjects[record.Kind]; known && match(record) {
+		if s, known := r.Subjects[record.Kind]; known && match(record) {
 			if err := s.Remove(ctx, record); err != nil {
 				problems = append(problems, spec.Fail("remove "+record.Label(), err, ""))
 			} else {
@@ -68,7 +68,7 @@ func (e *Reconciler) removeWhere(ctx context.Context, match func(spec.Record) bo
 
 // drain closes the host to new sandboxes, and gives those that run time to end.
 // It is a courtesy, so nothing that goes wrong here stops the removal.
-func (e *Reconciler) drain(ctx context.Context, record spec.Record, grace time.Duration, progress Progress) {
+func (r *Reconciler) drain(ctx context.Context, record spec.Record, grace time.Duration, progress Progress) {
 	pool, _ := spec.Decode[spec.Pool](record)
 	pool.Drain = true
 	record.Hash = spec.Hash(pool)
@@ -79,7 +79,7 @@ func (e *Reconciler) drain(ctx context.Context, record spec.Record, grace time.D
 	ctx, cancel := context.WithTimeout(ctx, grace)
 	defer cancel()
 	for announced := false; ctx.Err() == nil; announced = true {
-		if load, err := e.Load(ctx); err != nil || load.Capacity.Used == (spec.Shape{}) {
+		if load, err := r.Load(ctx); err != nil || load.Capacity.Used == (spec.Shape{}) {
 			return
 		}
 		if !announced {
@@ -89,27 +89,27 @@ func (e *Reconciler) drain(ctx context.Context, record spec.Record, grace time.D
 	}
 }
 
-// sweep removes everything of ours. The pool goes last, and only if all else
+// removePool removes everything of ours. The pool goes last, and only if all else
 // has gone, so that a second try still has the records and the agent.
-func (e *Reconciler) sweep(ctx context.Context, pool spec.Record) error {
+func (r *Reconciler) removePool(ctx context.Context, pool spec.Record) error {
 	var problems []error
 	for _, kind := range removalOrder {
-		problems = append(problems, e.removeWhere(ctx, func(r spec.Record) bool { return r.Kind == kind }))
-		if s, ok := e.Subjects[kind].(subject.Sweeper); ok {
+		problems = append(problems, r.removeWhere(ctx, func(record spec.Record) bool { return record.Kind == kind }))
+		if s, ok := r.Subjects[kind].(subject.Sweeper); ok {
 			problems = append(problems, s.Sweep(ctx))
 		}
 		if kind != spec.KindProfile {
 			continue
 		}
-		if err := e.StopSandboxes(ctx); err != nil { // with no profile, none can start
+		if err := r.StopSandboxes(ctx); err != nil { // with no profile, none can start
 			problems = append(problems, fmt.Errorf("stop the sandboxes: %w", err))
 		}
-		if err := e.StopContainers(ctx); err != nil {
+		if err := r.StopContainers(ctx); err != nil {
 			return errors.Join(append(problems, err)...)
 		}
 	}
 	if err := errors.Join(problems...); err != nil {
 		return err
 	}
-	return e.Subjects[spec.KindPool].Remove(ctx, pool)
+	return r.Subjects[spec.KindPool].Remove(ctx, pool)
 }

@@ -1,7 +1,7 @@
 //go:build linux
 
-// Package subject is the contract between the agent's engine and the things
-// that it manages. Tokens, locks, rollback and collection are the engine's.
+// Package subject is the contract between the agent's reconciler and the things
+// that it manages. Tokens, locks, rollback and collection are the reconciler's.
 package subject
 
 import (
@@ -21,10 +21,10 @@ import (
 // Subject manages one kind of resource on a host.
 type Subject interface {
 	// Observe says how the host really differs from a record, a sentence each.
-	// It changes nothing. The engine has checked the record's bundles itself.
+	// It changes nothing. The reconciler has checked the record's bundles itself.
 	Observe(ctx context.Context, record spec.Record) []string
 	// Apply makes the host match job.Record, and ends with a proof. It can be
-	// repeated after any interruption. If it fails, the engine applies the
+	// repeated after any interruption. If it fails, the reconciler applies the
 	// previous record again, or calls Remove if there was none.
 	Apply(ctx context.Context, job *Job) (spec.Result, error)
 	// Remove undoes all or any part of Apply. The record's Result is empty if
@@ -46,12 +46,12 @@ type Sweeper interface {
 // Job is one change, with what a subject needs to carry it out.
 type Job struct {
 	// Record is what the host should have. Its Result is empty, except when the
-	// engine goes back to it after a failure.
+	// reconciler rolls back to it after a failure.
 	Record spec.Record
 	// Previous is the last record that was applied or tried, or nil.
 	Previous *spec.Record
 	// Renamed is the record that this resource has under its old name, or nil.
-	// The engine removes it after the change, and applies it again after a failure.
+	// The reconciler removes it after the change, and applies it again after a failure.
 	Renamed *spec.Record
 	// Secrets come from the provider block, and must never be stored.
 	Secrets json.RawMessage
