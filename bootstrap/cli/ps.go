@@ -67,7 +67,7 @@ func sandboxRow(s control.Sandbox) []string {
 	if s.Claim == nil {
 		return []string{s.ID, "-", s.Profile, string(s.State), "-", "-", "-"}
 	}
-	owner := strconv.FormatUint(uint64(s.Owner), 10)
+	owner := strconv.FormatUint(uint64(s.UID), 10)
 	if account, err := user.LookupId(owner); err == nil {
 		owner = account.Username
 	}

@@ -24,7 +24,7 @@ const drainingMessage = "this host is draining: try another"
 
 // start gives a caller a sandbox: a warm one if there is one, else a new one.
 func (d *Daemon) start(ctx context.Context, caller control.Conn, uid uint32, request control.Request) error {
-	claim := &control.Claim{Name: request.Name, Owner: uid, Started: time.Now()}
+	claim := &control.Claim{Name: request.Name, Owner: control.Owner{UID: uid}, Started: time.Now()}
 	if err := checkName(request.Name); err != nil {
 		return err
 	}
@@ -89,7 +89,7 @@ func (d *Daemon) admit(ctx context.Context, caller control.Conn, recipe ledger.R
 	if claim.Name != "" || !d.roster.fits(shape, room.Total, (*tracked).staying) {
 		d.refresh()
 	}
-	namesake := func(t *tracked) bool { return t.inUse() && t.Claim.Owner == claim.Owner && t.Claim.Name == claim.Name }
+	namesake := func(t *tracked) bool { return t.inUse() && t.Claim.UID == claim.UID && t.Claim.Name == claim.Name }
 	if claim.Name != "" && len(d.roster.where(namesake)) > 0 {
 		return nil, fmt.Errorf("you already have a sandbox named %q: choose another name, or run `sandfleet kill %s`", claim.Name, claim.Name)
 	}

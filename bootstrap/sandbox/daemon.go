@@ -114,8 +114,8 @@ func (d *Daemon) dispatch(ctx context.Context, conn control.Conn) error {
 	if err := conn.Receive(&request, control.MaxRequest); err != nil {
 		return fmt.Errorf("read the request: %w", err)
 	}
-	if request.Format != control.Format {
-		return fmt.Errorf("this command speaks format %d and the agent %d: use the sandfleet that the pool installed", request.Format, control.Format)
+	if request.Format < control.Format || request.Format > control.RequestFormat {
+		return fmt.Errorf("this command speaks format %d and the agent %d: use the sandfleet that the pool installed", request.Format, control.RequestFormat)
 	}
 	switch request.Op {
 	case control.OpStart:

@@ -83,7 +83,7 @@ func (d *Daemon) list(uid uint32) []control.Sandbox {
 	defer d.mu.Unlock()
 	d.refresh()
 	var sandboxes []control.Sandbox
-	for _, t := range d.roster.where(func(t *tracked) bool { return t.Claim == nil || mayTouch(uid, t.Claim.Owner) }) {
+	for _, t := range d.roster.where(func(t *tracked) bool { return t.Claim == nil || mayTouch(uid, t.Claim.UID) }) {
 		sandboxes = append(sandboxes, control.Sandbox{ID: string(t.ID), Profile: t.Recipe.Name, State: t.state(), Claim: t.Claim})
 	}
 	return sandboxes

@@ -94,9 +94,9 @@ func (r roster) evictions(total spec.Shape) roster {
 // Names are per user, so root's own comes first, even if it has ended.
 func (r roster) find(target string, uid uint32) (*tracked, error) {
 	named := r.where(func(t *tracked) bool {
-		return t.Claim != nil && mayTouch(uid, t.Claim.Owner) && (string(t.ID) == target || t.Claim.Name == target && target != "")
+		return t.Claim != nil && mayTouch(uid, t.Claim.UID) && (string(t.ID) == target || t.Claim.Name == target && target != "")
 	})
-	if own := named.where(func(t *tracked) bool { return t.Claim.Owner == uid }); len(own) > 0 {
+	if own := named.where(func(t *tracked) bool { return t.Claim.UID == uid }); len(own) > 0 {
 		named = own
 	}
 	if live := named.where((*tracked).staying); len(live) > 0 {

@@ -49,7 +49,7 @@ func TestWarmSandboxesGiveWayAndNoMore(t *testing.T) {
 
 func TestFind(t *testing.T) {
 	sandbox := func(id ledger.ID, name string, owner uint32, ending bool) *tracked {
-		return &tracked{Entry: ledger.Entry{ID: id, Claim: &control.Claim{Name: name, Owner: owner}}, ending: ending}
+		return &tracked{Entry: ledger.Entry{ID: id, Claim: &control.Claim{Name: name, Owner: control.Owner{UID: owner}}}, ending: ending}
 	}
 	r := roster{
 		sandbox("older", "done", 1, true), sandbox("newer", "done", 1, true),

@@ -102,3 +102,10 @@ type Timing struct {
 	Count   int64   `json:"count"`
 	Seconds float64 `json:"seconds"`
 }
+
+// Usage is what sandboxes really use, the runtime's own cost included.
+type Usage struct {
+	// CPUSeconds counts from the boot.
+	CPUSeconds  float64 `json:"cpu_seconds"`
+	MemoryBytes int64   `json:"memory_bytes"`
+}

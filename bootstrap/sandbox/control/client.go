@@ -37,7 +37,7 @@ type Call struct {
 // runs before the first answer, so a request that loses its connection until
 // then is safe to repeat.
 func Begin(ctx context.Context, request Request, task *Task) (*Call, error) {
-	request.Format = Format
+	request.Format = request.OldestFormat()
 	for attempt := 1; ; attempt++ {
 		conn, err := dialDaemon(ctx)
 		if err != nil {

@@ -30,7 +30,7 @@ const (
 	answerTimeout = 10 * time.Second
 
 	// MaxRequest bounds what the daemon reads from a caller.
-	MaxRequest = 4 << 10
+	MaxRequest = 128 << 10
 	// MaxMessage bounds every other message.
 	MaxMessage = 16 << 20
 )

@@ -59,6 +59,8 @@ type Result struct { //nolint:errname // most results are no error
 	LimitsHit []string `json:"limits_hit,omitempty"`
 	// Message explains every outcome but Exited and Signaled.
 	Message string `json:"message,omitempty"`
+	// Reason is set if the daemon turned the request down.
+	Reason Reason `json:"reason,omitempty"`
 
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`

@@ -41,4 +41,5 @@ type Reply struct {
 	Result    *Result       `json:"result,omitempty"`
 	Kind      wire.FileKind `json:"kind,omitempty"`
 	Sandboxes []Sandbox     `json:"sandboxes,omitempty"`
+	Tenant    *Tenant       `json:"tenant,omitempty"`
 }

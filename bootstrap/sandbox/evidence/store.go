@@ -33,6 +33,7 @@ type Header struct {
 	ID      string `json:"id"`
 	Name    string `json:"name,omitempty"`
 	Owner   uint32 `json:"owner_uid"`
+	Tenant  string `json:"tenant,omitempty"`
 	Profile string `json:"profile"`
 	Runtime string `json:"runtime"`
 	// Recorded lists the kinds of event that this runtime lets the host see.

@@ -85,6 +85,8 @@ type Entry struct {
 	ID      ID        `json:"id"`
 	Created time.Time `json:"created"`
 	Recipe  Recipe    `json:"recipe"`
+	// Protocol is the control.Protocol of the agent that started the sandbox.
+	Protocol int `json:"protocol,omitempty"`
 	// Warm marks a sandbox that was started before anyone asked for it.
 	Warm bool `json:"warm,omitempty"`
 	// Proof marks a sandbox that an apply runs, outside admission.
@@ -94,7 +96,7 @@ type Entry struct {
 
 // NewEntry describes a sandbox that does not exist yet.
 func NewEntry(recipe Recipe) Entry {
-	return Entry{Format: control.Format, ID: NewID(), Created: time.Now(), Recipe: recipe}
+	return Entry{Format: control.Format, Protocol: control.Protocol, ID: NewID(), Created: time.Now(), Recipe: recipe}
 }
 
 // Create adds the entry, and returns the supervisor's listening socket. Both

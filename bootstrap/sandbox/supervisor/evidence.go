@@ -37,7 +37,7 @@ func (s *supervisor) openEvidence(secrets []wire.Secret) error {
 		return nil
 	}
 	header := evidence.Header{
-		ID: string(s.entry.ID), Name: claim.Name, Owner: claim.Owner,
+		ID: string(s.entry.ID), Name: claim.Name, Owner: claim.UID, Tenant: claim.Tenant,
 		Profile: recipe.Name, Runtime: string(recipe.Runtime.Kind),
 		Recorded: []machine.EventKind{machine.EventLifecycle, machine.EventEgress},
 	}
