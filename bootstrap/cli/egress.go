@@ -19,6 +19,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
@@ -102,11 +103,11 @@ that this prints. The attachment lasts until detach, or until the host restarts.
 		PreRunE:           egressNeedsRoot,
 	}
 	asJSON := jsonFlag(cmd)
-	netns := cmd.Flags().String("netns", "", "`path` of the namespace, such as /run/netns/NAME or /proc/PID/ns/net")
+	path := cmd.Flags().String("netns", "", "`path` of the namespace, such as /run/netns/NAME or /proc/PID/ns/net")
 	id := cmd.Flags().String("id", "", "`name` for it in the log (default: from the path)")
 	_ = cmd.MarkFlagRequired("netns")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		attachment := egress.Attachment{ID: cmp.Or(*id, namespaceID(*netns)), Policy: args[0], Netns: absolute(*netns)}
+		attachment := egress.Attachment{ID: cmp.Or(*id, namespaceID(*path)), Policy: args[0], Netns: absolute(*path)}
 		if attachment.ID == service.ProofID {
 			return misuse(fmt.Errorf("the ID %q is reserved for applies: give another with --id", attachment.ID))
 		}
@@ -119,7 +120,7 @@ that this prints. The attachment lasts until detach, or until the host restarts.
 				Format int    `json:"format"`
 				ID     string `json:"id"`
 				Policy string `json:"policy"`
-				egress.Link
+				netns.Link
 			}{jsonFormat, attachment.ID, attachment.Policy, link})
 		}
 		return printTable(cmd.OutOrStdout(), [][]string{
@@ -140,16 +141,16 @@ func egressDetachCommand() *cobra.Command {
 		ValidArgsFunction: completeFirst(policyNames),
 		PreRunE:           egressNeedsRoot,
 	}
-	netns := cmd.Flags().String("netns", "", "`path` of the namespace")
+	path := cmd.Flags().String("netns", "", "`path` of the namespace")
 	id := cmd.Flags().String("id", "", "`name` that attach printed")
 	cmd.MarkFlagsOneRequired("netns", "id")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		attachments, err := egress.Attached()
 		attachments = slices.DeleteFunc(attachments, func(a egress.Attachment) bool {
-			return a.ID != *id && (*id != "" || !sameNamespace(a.Netns, absolute(*netns)))
+			return a.ID != *id && (*id != "" || !sameNamespace(a.Netns, absolute(*path)))
 		})
 		if len(attachments) == 0 && err == nil { // no error, so that a script's clean-up need not know
-			cmd.PrintErrf("sandfleet: %s was not attached\n", cmp.Or(*id, *netns))
+			cmd.PrintErrf("sandfleet: %s was not attached\n", cmp.Or(*id, *path))
 		}
 		for _, a := range attachments {
 			if len(args) > 0 && args[0] != a.Policy {

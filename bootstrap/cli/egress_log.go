@@ -16,18 +16,18 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // egressQueryFlags returns a function that reads the flags once they are parsed.
-func egressQueryFlags(cmd *cobra.Command) func(args []string) (journal.Query, error) {
+func egressQueryFlags(cmd *cobra.Command) func(args []string) (eventlog.Query, error) {
 	sandbox := cmd.Flags().String("sandbox", "", "only the sandbox with this `ID`, or the running one with this name")
 	since := cmd.Flags().Duration("since", 0, "only the last `duration`, such as 10m")
-	return func(args []string) (journal.Query, error) {
-		query := journal.Query{Sandbox: idOfName(cmd.Context(), *sandbox)}
+	return func(args []string) (eventlog.Query, error) {
+		query := eventlog.Query{Sandbox: idOfName(cmd.Context(), *sandbox)}
 		if *since > 0 {
 			query.Since = time.Now().Add(-*since)
 		}
@@ -73,9 +73,9 @@ func egressLogCommand() *cobra.Command {
 		if counters, err := egress.Counters(); err == nil && counters.Expired+counters.Lost > 0 {
 			cmd.PrintErrf("sandfleet: %d older events have been overwritten, and %d were lost\n", counters.Expired, counters.Lost)
 		}
-		return egress.Events(cmd.Context(), query, func(event journal.Event) error {
+		return egress.Events(cmd.Context(), query, func(event eventlog.Event) error {
 			switch {
-			case *refused && event.Verdict != journal.Refused:
+			case *refused && event.Verdict != eventlog.Refused:
 				return nil
 			case *asJSON:
 				return json.NewEncoder(out).Encode(event)
@@ -86,12 +86,12 @@ func egressLogCommand() *cobra.Command {
 	return cmd
 }
 
-func printEgressEvent(w io.Writer, e journal.Event) error {
+func printEgressEvent(w io.Writer, e eventlog.Event) error {
 	what, why := e.Name, e.Policy+" "+e.Rule+": "+e.Reason
 	switch {
-	case e.Kind == journal.Dropped:
+	case e.Kind == eventlog.Dropped:
 		what, why = fmt.Sprint(e.Count, " events"), "over the sandbox's log rate"
-	case e.Kind == journal.Lookup:
+	case e.Kind == eventlog.Lookup:
 		what += " " + e.Protocol
 	case e.Port == 0:
 		what = cmp.Or(e.Name, e.Address.String()) + "/" + e.Protocol
@@ -125,10 +125,10 @@ The list holds whatever they did, wanted or not: read it before you commit it.`,
 		}
 		var flows []policy.Flow
 		var dropped uint64
-		err = egress.Events(cmd.Context(), query, func(e journal.Event) error {
-			if protocols, _ := policy.ParseProtocols(e.Protocol); e.Verdict != journal.Refused && e.Kind == journal.Connection && len(protocols) == 1 {
+		err = egress.Events(cmd.Context(), query, func(e eventlog.Event) error {
+			if protocols, _ := policy.ParseProtocols(e.Protocol); e.Verdict != eventlog.Refused && e.Kind == eventlog.Connection && len(protocols) == 1 {
 				flows = append(flows, policy.Flow{Name: e.Name, Unnamed: e.Unnamed, Addr: e.Address, Protocol: protocols[0], Port: e.Port})
-			} else if e.Verdict != journal.Refused {
+			} else if e.Verdict != eventlog.Refused {
 				dropped += e.Count
 			}
 			return nil

@@ -5,7 +5,7 @@
 // Each namespace gets one link, to a gateway (package gateway) where nftables
 // refuses whatever the policy does not open (filter). A service (service)
 // resolves names and checks the name in each connection, keeps the host's side
-// of the way out in repair (uplink), and writes the log (journal).
+// of the way out in repair (uplink), and writes the log (eventlog).
 package egress
 
 import (
@@ -20,12 +20,13 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -50,68 +51,48 @@ var (
 	idPattern  = regexp.MustCompile(`^\w[\w.-]*$`)
 )
 
-// Attachment puts a namespace under a policy.
-type Attachment struct {
-	// ID names the sandbox in the log: letters, digits, '_', '.' and '-'.
-	ID string
-	// Policy is a policy's name. The namespace follows later changes to it.
-	Policy string
-	// Netns is the path of an existing namespace with no other way out.
-	Netns string
+// Attachment is a namespace under a policy. Callers set ID, Policy and Netns.
+type Attachment = gateway.Attachment
+
+// ProbeAddress is a listener in the gateway that accepts TCP connections from
+// the link under any policy.
+func ProbeAddress(link netns.Link) netip.AddrPort {
+	return netip.AddrPortFrom(link.Resolver, filter.ResolverPort)
 }
-
-// Link describes the interface that Attach left in the namespace. Whoever
-// takes it over must keep its addresses, but may use any hardware address.
-type Link struct {
-	Interface string `json:"interface"`
-	MAC       string `json:"mac"`
-	MTU       int    `json:"mtu"`
-	// Addresses and Gateways are IPv4, then IPv6 if the kernel has it. Each
-	// gateway is on the link, and is its family's default route.
-	Addresses []netip.Prefix `json:"addresses"`
-	Gateways  []netip.Addr   `json:"gateways"`
-	Resolver  netip.Addr     `json:"resolver"`
-}
-
-// Probe is a listener of ours that accepts a TCP connection under any policy.
-func (l Link) Probe() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ResolverPort) }
-
-// Closed is an address of ours that refuses a TCP connection under any policy.
-func (l Link) Closed() netip.AddrPort { return netip.AddrPortFrom(l.Resolver, filter.ProxyPort) }
 
 // Attach leaves a configured interface in the namespace, and brings up its
 // loopback. It needs root, and does not need the service to be running.
-func Attach(ctx context.Context, a Attachment) (Link, error) {
+func Attach(ctx context.Context, a Attachment) (netns.Link, error) {
 	if err := errors.Join(checkID(a.ID), checkInstalled(a.Policy)); err != nil {
-		return Link{}, err
+		return netns.Link{}, err
 	}
-	plan, err := awaitGateway(ctx)
+	addresses, err := awaitGateway(ctx)
 	if err != nil {
-		return Link{}, spec.Fail("reach the egress gateway", err, "See why with `systemctl status "+Unit+"`, or apply again.")
+		return netns.Link{}, spec.Fail("reach the egress gateway", err, "See why with `systemctl status "+Unit+"`, or apply again.")
 	}
-	port, err := theGateway.Plug(a.ID, a.Policy, a.Netns)
+	attached, err := theGateway.Attach(a.ID, a.Policy, a.Netns)
 	if err != nil {
-		return Link{}, spec.Fail("attach "+a.Netns, err, "")
+		return netns.Link{}, spec.Fail("attach "+a.Netns, err, "")
 	}
-	link := Link{Interface: gateway.InterfaceName, MAC: port.MAC().String(), MTU: gateway.MTU, Addresses: plan.Inner(port.Slot)}
-	for _, outer := range plan.Outer(port.Slot) {
+	link := netns.Link{Interface: gateway.InterfaceName, MAC: attached.MAC().String(), MTU: gateway.MTU, Addresses: addresses.Inner(attached.Slot)}
+	for _, outer := range addresses.Outer(attached.Slot) {
 		link.Gateways = append(link.Gateways, outer.Addr())
 	}
 	link.Resolver = link.Gateways[0]
 	return link, nil
 }
 
-func awaitGateway(ctx context.Context) (gateway.Plan, error) {
+func awaitGateway(ctx context.Context) (gateway.AddressPlan, error) {
 	ctx, cancel := context.WithTimeout(ctx, bootWait)
 	defer cancel()
 	for {
-		plan, err := theGateway.Plan()
+		addresses, err := theGateway.AddressPlan()
 		if !errors.Is(err, fs.ErrNotExist) {
-			return plan, err
+			return addresses, err
 		}
 		select {
 		case <-ctx.Done():
-			return plan, errors.New("it has not started")
+			return addresses, errors.New("it has not started")
 		case <-time.After(50 * time.Millisecond):
 		}
 	}
@@ -122,25 +103,18 @@ func Detach(_ context.Context, id string) error {
 	if err := checkID(id); err != nil {
 		return err
 	}
-	return theGateway.Unplug(id)
+	return theGateway.Detach(id)
 }
 
 // IsAttached turns false when the gateway is rebuilt, which cuts every link.
 func IsAttached(id string) bool { return checkID(id) == nil && theGateway.Has(id) }
 
 // Attached lists the attachments.
-func Attached() ([]Attachment, error) {
-	ports, err := theGateway.Ports()
-	attachments := make([]Attachment, len(ports))
-	for i, port := range ports {
-		attachments[i] = Attachment{ID: port.ID, Policy: port.Policy, Netns: port.Netns}
-	}
-	return attachments, err
-}
+func Attached() ([]Attachment, error) { return theGateway.Attachments() }
 
 // Events passes the selected part of the log to each, oldest first. It needs root.
-func Events(ctx context.Context, q journal.Query, each func(journal.Event) error) error {
-	return journal.Read(ctx, logDir, q, each)
+func Events(ctx context.Context, q eventlog.Query, each func(eventlog.Event) error) error {
+	return eventlog.Read(ctx, logDir, q, each)
 }
 
 // Account has the log say now how many events it has dropped, which it would
@@ -153,7 +127,7 @@ func Account(ctx context.Context) error {
 }
 
 // Counters returns each policy's totals of allowed and refused traffic.
-func Counters() (journal.Counters, error) { return journal.ReadCounters(logDir) }
+func Counters() (eventlog.Counters, error) { return eventlog.ReadCounters(logDir) }
 
 func checkID(id string) error {
 	if len(id) > 128 || !idPattern.MatchString(id) {
@@ -199,7 +173,7 @@ func Inspect(name string) (*policy.Policy, policy.Site, error) {
 	if err != nil {
 		return nil, site, err
 	}
-	site.Sandboxes = planFor(subnet).Subnets()
+	site.Sandboxes = addressPlanFor(subnet).Subnets()
 	if site.Host, err = uplink.HostAddresses(); err != nil {
 		return nil, site, err
 	}

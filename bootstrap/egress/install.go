@@ -19,23 +19,24 @@ import (
 )
 
 var (
-	sealFile    = runDir + "/seal.json"
+	loadedFile  = runDir + "/seal.json"
 	networkFile = dataDir + "/network.json"
 )
 
-// seal says what was loaded into the filter, and what the kernel then held.
-// While the kernel's fingerprint is the same, it still holds just that.
-type seal struct {
+// loadedFilter records which policies were loaded into the filter, and the
+// filter's fingerprint afterwards. While the fingerprint is unchanged, the
+// kernel still holds exactly those policies.
+type loadedFilter struct {
 	Format      int               `json:"format"`
 	Revision    int               `json:"revision"`
 	Fingerprint string            `json:"fingerprint"`
 	Policies    map[string]string `json:"policies"`
 }
 
-// intactSeal returns the seal, if the kernel bears it out.
-func intactSeal(f *filter.Filter) (seal, bool) {
-	var s seal
-	if store.ReadJSON(sealFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
+// readLoaded returns the record, and whether the kernel still matches it.
+func readLoaded(f *filter.Filter) (loadedFilter, bool) {
+	var s loadedFilter
+	if store.ReadJSON(loadedFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
 		return s, false
 	}
 	fingerprint, err := f.Fingerprint()
@@ -48,9 +49,9 @@ type network struct {
 	Subnet netip.Prefix `json:"subnet"`
 }
 
-func planFor(subnet netip.Prefix) gateway.Plan {
+func addressPlanFor(subnet netip.Prefix) gateway.AddressPlan {
 	_, err := os.Stat("/proc/sys/net/ipv6")
-	return gateway.Plan{Subnet: subnet, IPv6: err == nil}
+	return gateway.AddressPlan{Subnet: subnet, IPv6: err == nil}
 }
 
 // install brings the kernel in line with the catalog: the gateway, its filter
@@ -65,29 +66,29 @@ func install(ctx context.Context) error {
 	if err := store.ReadJSON(networkFile, &wanted); err != nil {
 		return err
 	}
-	plan := planFor(wanted.Subnet)
-	current, err := theGateway.Plan()
-	fresh := err != nil || current != plan
+	addresses := addressPlanFor(wanted.Subnet)
+	current, err := theGateway.AddressPlan()
+	fresh := err != nil || current != addresses
 	if fresh {
 		if err := errors.Join(gateway.Disconnect(), theGateway.Create()); err != nil {
 			return fmt.Errorf("create the gateway: %w", err)
 		}
 	}
-	if err := loadFilter(plan); err != nil {
+	if err := loadFilter(addresses); err != nil {
 		return err
 	}
 	if fresh {
-		if err := theGateway.Publish(plan); err != nil {
+		if err := theGateway.Publish(addresses); err != nil {
 			return err
 		}
 	}
-	if err := theGateway.Connect(plan); err != nil {
+	if err := theGateway.Connect(addresses); err != nil {
 		return err
 	}
-	return uplink.SetLegacyPassage(ctx, true)
+	return uplink.SetLegacyRules(ctx, true)
 }
 
-func loadFilter(plan gateway.Plan) error {
+func loadFilter(addresses gateway.AddressPlan) error {
 	specs, err := policies.All()
 	if err != nil {
 		return err
@@ -101,10 +102,10 @@ func loadFilter(plan gateway.Plan) error {
 		return err
 	}
 	defer f.Close()
-	loaded, intact := intactSeal(f)
+	loaded, intact := readLoaded(f)
 	if !intact {
-		loaded = seal{Format: spec.Format, Revision: filter.Revision, Policies: map[string]string{}}
-		if err := f.Reset(plan, host); err != nil {
+		loaded = loadedFilter{Format: spec.Format, Revision: filter.Revision, Policies: map[string]string{}}
+		if err := f.Reset(addresses, host); err != nil {
 			return spec.Fail("load the filter", err, "The host's kernel needs nftables with its ct, nat, fib, limit, connlimit, log and reject modules.")
 		}
 	}
@@ -115,7 +116,7 @@ func loadFilter(plan gateway.Plan) error {
 	if loaded.Fingerprint, err = f.Fingerprint(); err != nil {
 		return err
 	}
-	return store.WriteJSON(sealFile, loaded, 0o644)
+	return store.WriteJSON(loadedFile, loaded, 0o644)
 }
 
 // loadPolicies makes the filter hold specs, and keeps the hashes in loaded up to date.
@@ -159,7 +160,7 @@ func uninstall(ctx context.Context) error {
 	if err := errors.Join(theGateway.Destroy(), gateway.Disconnect(), netns.Delete(proofNetns)); err != nil {
 		return err
 	}
-	if err := errors.Join(uplink.Remove(), uplink.SetLegacyPassage(ctx, false)); err != nil {
+	if err := errors.Join(uplink.Remove(), uplink.SetLegacyRules(ctx, false)); err != nil {
 		return err
 	}
 	return errors.Join(os.RemoveAll(runDir), os.RemoveAll(dataDir))

@@ -7,11 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 )
@@ -41,14 +43,14 @@ func prove(ctx context.Context, name string) (err error) {
 	return netns.Enter(proofNetns, func() error {
 		// The root is no host name, so no policy sends this question upstream.
 		client := dns.Client{Net: "tcp", Timeout: proofTimeout}
-		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(".", dns.TypeA), link.Probe().String())
+		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(".", dns.TypeA), ProbeAddress(link).String())
 		if err != nil {
 			return fmt.Errorf("ask the resolver: %w", err)
 		}
 		if reply.Rcode != dns.RcodeNameError {
 			return fmt.Errorf("the resolver answered %s", dns.RcodeToString[reply.Rcode])
 		}
-		conn, err := new(net.Dialer).DialContext(ctx, "tcp", link.Closed().String())
+		conn, err := new(net.Dialer).DialContext(ctx, "tcp", netip.AddrPortFrom(link.Resolver, filter.ProxyPort).String())
 		if err == nil {
 			_ = conn.Close()
 			return errors.New("the filter let a forbidden connection through")

@@ -30,7 +30,7 @@ type Subject struct{}
 
 // Observe implements subject.Subject.
 func (Subject) Observe(ctx context.Context, record spec.Record) []string {
-	want, plan, err := decode(record)
+	want, addresses, err := decode(record)
 	if err != nil {
 		return []string{err.Error()}
 	}
@@ -43,16 +43,16 @@ func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 	} else if serving[record.Name] != hash {
 		differences = append(differences, Unit+" does not have this version of the policy")
 	}
-	if err := uplink.CheckSubnets(plan); err != nil {
+	if err := uplink.CheckSubnets(addresses); err != nil {
 		differences = append(differences, err.Error())
 	}
-	if current, err := theGateway.Plan(); err != nil || current != plan {
-		return append(differences, "the gateway for "+plan.Subnet.String()+" is missing")
+	if current, err := theGateway.AddressPlan(); err != nil || current != addresses {
+		return append(differences, "the gateway for "+addresses.Subnet.String()+" is missing")
 	}
-	return append(differences, observeKernel(ctx, plan, record.Name, hash)...)
+	return append(differences, observeKernel(ctx, addresses, record.Name, hash)...)
 }
 
-func observeKernel(ctx context.Context, plan gateway.Plan, name, hash string) (differences []string) {
+func observeKernel(ctx context.Context, addresses gateway.AddressPlan, name, hash string) (differences []string) {
 	host, err := uplink.HostAddresses()
 	if err != nil {
 		return []string{err.Error()}
@@ -62,7 +62,7 @@ func observeKernel(ctx context.Context, plan gateway.Plan, name, hash string) (d
 		return []string{err.Error()}
 	}
 	defer f.Close()
-	switch loaded, intact := intactSeal(f); {
+	switch loaded, intact := readLoaded(f); {
 	case !intact:
 		differences = append(differences, "the gateway's nftables rules are missing or have changed")
 	case loaded.Policies[name] != hash:
@@ -70,26 +70,26 @@ func observeKernel(ctx context.Context, plan gateway.Plan, name, hash string) (d
 	case !f.HasHost(host):
 		differences = append(differences, "the gateway's list of the host's addresses is out of date")
 	}
-	if !gateway.Connected(plan) {
+	if !gateway.Connected(addresses) {
 		differences = append(differences, "the link "+gateway.UplinkName+" to the gateway is missing or down")
 	}
-	return slices.Concat(differences, uplink.Differences(plan, host), uplink.LegacyDifferences(ctx))
+	return slices.Concat(differences, uplink.Differences(addresses, host), uplink.LegacyDifferences(ctx))
 }
 
 // Apply implements subject.Subject.
 func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error) {
 	name := job.Record.Name
-	want, plan, err := decode(job.Record)
+	want, addresses, err := decode(job.Record)
 	if err != nil {
 		return spec.Result{}, err
 	}
-	if err := uplink.CheckSubnets(plan); err != nil {
+	if err := uplink.CheckSubnets(addresses); err != nil {
 		return spec.Result{}, spec.Fail("choose the sandboxes' addresses", err, "Set network.subnet on the pool to a range that its hosts do not use.")
 	}
 	if err := checkLoadable(name, want); err != nil {
 		return spec.Result{}, spec.Fail("check the policy", err, "")
 	}
-	if err := errors.Join(policies.Save(name, want), store.WriteJSON(networkFile, network{spec.Format, plan.Subnet}, 0o644)); err != nil {
+	if err := errors.Join(policies.Save(name, want), store.WriteJSON(networkFile, network{spec.Format, addresses.Subnet}, 0o644)); err != nil {
 		return spec.Result{}, spec.Fail("store the policy", err, "")
 	}
 	job.Progress("loading the filter")
@@ -146,13 +146,13 @@ func ask(ctx context.Context, request service.Request, timeout time.Duration) (m
 	return service.Ask(ctx, theGateway, request)
 }
 
-func decode(record spec.Record) (spec.EgressPolicy, gateway.Plan, error) {
+func decode(record spec.Record) (spec.EgressPolicy, gateway.AddressPlan, error) {
 	want, err := spec.Decode[spec.EgressPolicy](record)
 	if err != nil {
-		return want, gateway.Plan{}, err
+		return want, gateway.AddressPlan{}, err
 	}
 	subnet, err := spec.ParseSubnet(want.Network.Subnet)
-	return want, planFor(subnet), err
+	return want, addressPlanFor(subnet), err
 }
 
 // checkLoadable keeps a policy out of the catalog that would harm the others there.

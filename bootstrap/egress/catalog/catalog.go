@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package catalog stores the policies that are in force on a host. They are
-// apart from the engine's records because the unprivileged service reads them,
+// apart from the reconciler's records because the unprivileged service reads them,
 // and must see a change before its proof, not after.
 package catalog
 

@@ -66,7 +66,7 @@ func (f *Filter) Close() { f.conn.Close() }
 
 // Reset replaces everything in the namespace with the rules that all policies
 // share. With no policy loaded they refuse all traffic.
-func (f *Filter) Reset(plan gateway.Plan, host []netip.Prefix) error {
+func (f *Filter) Reset(addresses gateway.AddressPlan, host []netip.Prefix) error {
 	c := f.conn
 	c.FlushRuleset()
 	c.AddTable(table)
@@ -82,7 +82,7 @@ func (f *Filter) Reset(plan gateway.Plan, host []netip.Prefix) error {
 	c.Set(&nftables.Set{Table: table, Name: "connections", KeyType: nftables.TypeIFIndex, Dynamic: true})
 	f.addVerdicts()
 	f.addScreen()
-	f.addForward(plan)
+	f.addForward(addresses)
 	f.addInput()
 	return c.Commit()
 }
@@ -148,15 +148,15 @@ func (f *Filter) addScreen() {
 	}
 }
 
-func (f *Filter) addForward(plan gateway.Plan) {
+func (f *Filter) addForward(addresses gateway.AddressPlan) {
 	refuse := nft.Goto(string(Refused))
 	// No change of policy opens these, so a flow's first packet settles it.
 	var inward []nft.Rule
-	for _, subnet := range plan.Subnets() {
+	for _, subnet := range addresses.Subnets() {
 		inward = append(inward, nft.All(nft.FamilyOf(subnet.Addr()).Destination().Under(subnet), refuse))
 	}
 	for _, embedded := range embeddedDestinations() {
-		inward = append(inward, nft.All(embedded.Under(plan.Subnet), refuse))
+		inward = append(inward, nft.All(embedded.Under(addresses.Subnet), refuse))
 	}
 	f.conn.Chain(table, "inward", inward...)
 	f.conn.Append(f.hook("forward", nftables.ChainHookForward, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),

@@ -23,7 +23,7 @@ import (
 	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
-var plan = gateway.Plan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
+var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
 
 // newGateway has a host that is a dead end, and answers whatever reaches it:
 // TCP by accepting, and the rest with "prohibited", which the filter never says.
@@ -40,12 +40,12 @@ func newGateway(t *testing.T) (gateway.Gateway, *Filter) {
 			return err
 		}
 		t.Cleanup(f.Close)
-		return errors.Join(f.Reset(plan, policytest.Host), g.Publish(plan), g.Connect(plan))
+		return errors.Join(f.Reset(addresses, policytest.Host), g.Publish(addresses), g.Connect(addresses))
 	})
 	host.Run(t, `ip link set lo up; ip route add default dev lo; ip -6 route add default dev lo
 		echo 0 >/proc/sys/net/ipv4/icmp_ratemask; echo >/proc/sys/net/ipv6/icmp/ratemask
 		nft 'table inet end { chain end { type filter hook prerouting priority 0; icmpv6 type 130-143 accept; meta l4proto != tcp reject with icmpx type admin-prohibited; }; }'
-		nft 'table inet end { chain tcp_end { type nat hook prerouting priority -100; meta l4proto tcp dnat ip6 to [`+plan.Outer(0)[1].Addr().String()+`]:9; meta l4proto tcp redirect to :9; }; }'`)
+		nft 'table inet end { chain tcp_end { type nat hook prerouting priority -100; meta l4proto tcp dnat ip6 to [`+addresses.Outer(0)[1].Addr().String()+`]:9; meta l4proto tcp redirect to :9; }; }'`)
 	host.Do(t, func() error {
 		listener, err := net.Listen("tcp", ":9")
 		if err != nil {
@@ -93,7 +93,7 @@ func passes(flow policy.Flow) (bool, error) {
 func TestKernelAgreesWithThePolicyFunction(t *testing.T) {
 	g, f := newGateway(t)
 	sandbox, flows := string(netnstest.New(t)), policytest.Flows()
-	site := policy.Site{Host: policytest.Host, Sandboxes: plan.Subnets()}
+	site := policy.Site{Host: policytest.Host, Sandboxes: addresses.Subnets()}
 	sent, verdicts := ConnectionBurst, map[bool]int{}
 	rapid.Check(t, func(t *rapid.T) {
 		p := policytest.Compile(t, policytest.Spec(t))
@@ -104,10 +104,10 @@ func TestKernelAgreesWithThePolicyFunction(t *testing.T) {
 		// A new link has a new allowance of connections.
 		if sent += perPolicy; sent > MaxConnections {
 			sent = perPolicy
-			if err := g.Unplug("box"); err != nil {
+			if err := g.Detach("box"); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := g.Plug("box", "drawn", sandbox); err != nil {
+			if _, err := g.Attach("box", "drawn", sandbox); err != nil {
 				t.Fatal(err)
 			}
 		}

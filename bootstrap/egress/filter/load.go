@@ -180,14 +180,14 @@ func (f *Filter) discard(name, keep string) error {
 	if err != nil {
 		return err
 	}
-	var doomed []*nftables.Chain
+	var staleChains []*nftables.Chain
 	for _, chain := range chains {
 		if name := chain.Text(unix.NFTA_CHAIN_NAME); stale(name) {
-			doomed = append(doomed, &nftables.Chain{Table: table, Name: name})
+			staleChains = append(staleChains, &nftables.Chain{Table: table, Name: name})
 		}
 	}
 	// Rules hold on to sets, and maps to chains.
-	for _, chain := range doomed {
+	for _, chain := range staleChains {
 		f.conn.FlushChain(chain)
 	}
 	for _, set := range sets {
@@ -195,7 +195,7 @@ func (f *Filter) discard(name, keep string) error {
 			f.conn.DelSet(&nftables.Set{Table: table, Name: name})
 		}
 	}
-	for _, chain := range doomed {
+	for _, chain := range staleChains {
 		f.conn.DelChain(chain)
 	}
 	return f.conn.Commit()

@@ -23,12 +23,12 @@ import (
 const format = 1
 
 // Gateway is the directory, on a filesystem that a reboot empties, which holds
-// the namespace and the list of its ports.
+// the namespace and the list of its attachments.
 type Gateway struct{ Dir string }
 
-type planFile struct {
+type addressPlanFile struct {
 	Format int `json:"format"`
-	Plan
+	AddressPlan
 }
 
 // Netns is the path of the gateway's network namespace.
@@ -54,20 +54,20 @@ func (g Gateway) Lock() (unlock func(), err error) {
 	return func() { _ = f.Close() }, nil
 }
 
-// Plan returns what Publish was given, or fs.ErrNotExist before that.
-func (g Gateway) Plan() (Plan, error) {
-	var file planFile
+// AddressPlan returns what Publish was given, or fs.ErrNotExist before that.
+func (g Gateway) AddressPlan() (AddressPlan, error) {
+	var file addressPlanFile
 	if err := store.ReadJSON(g.path("plan.json"), &file); err != nil {
-		return Plan{}, err
+		return AddressPlan{}, err
 	}
 	if !netns.Exists(g.Netns()) {
-		return Plan{}, fmt.Errorf("namespace %s: %w", g.Netns(), fs.ErrNotExist)
+		return AddressPlan{}, fmt.Errorf("namespace %s: %w", g.Netns(), fs.ErrNotExist)
 	}
-	return file.Plan, nil
+	return file.AddressPlan, nil
 }
 
-// Create replaces the gateway with an empty namespace. Nothing can be plugged
-// into it until Publish, which leaves time to load the filter. The caller
+// Create replaces the gateway with an empty namespace. Nothing can be attached
+// to it until Publish, which leaves time to load the filter. The caller
 // holds the lock.
 func (g Gateway) Create() error {
 	if err := g.Destroy(); err != nil {
@@ -83,11 +83,11 @@ func (g Gateway) Create() error {
 
 // Publish turns on forwarding and opens the gateway to sandboxes. The caller
 // holds the lock.
-func (g Gateway) Publish(plan Plan) error {
-	if err := netns.Enter(g.Netns(), func() error { return startRouting(plan) }); err != nil {
+func (g Gateway) Publish(addresses AddressPlan) error {
+	if err := netns.Enter(g.Netns(), func() error { return startRouting(addresses) }); err != nil {
 		return fmt.Errorf("configure the gateway: %w", err)
 	}
-	return writeJSON(g.path("plan.json"), planFile{format, plan})
+	return writeJSON(g.path("plan.json"), addressPlanFile{format, addresses})
 }
 
 // Destroy cuts every link and drops the namespace. The caller holds the lock.

@@ -49,7 +49,7 @@ func hasAddress(link netlink.Link) bool {
 }
 
 // configureInner makes the named link the current namespace's way out.
-func configureInner(name string, plan Plan, slot int) error {
+func configureInner(name string, addresses AddressPlan, slot int) error {
 	link, err := netlink.LinkByName(name)
 	if err != nil {
 		return fmt.Errorf("find %s: %w", name, err)
@@ -57,10 +57,10 @@ func configureInner(name string, plan Plan, slot int) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
 		return fmt.Errorf("bring up lo: %w", err)
 	}
-	if err := raise(link, plan.Inner(slot)); err != nil {
+	if err := raise(link, addresses.Inner(slot)); err != nil {
 		return err
 	}
-	for _, via := range plan.Outer(slot) {
+	for _, via := range addresses.Outer(slot) {
 		route := &netlink.Route{LinkIndex: link.Attrs().Index, Gw: via.Addr().AsSlice()}
 		if err := netlink.RouteReplace(route); err != nil {
 			return fmt.Errorf("add a default route through %s: %w", via.Addr(), err)
@@ -70,9 +70,9 @@ func configureInner(name string, plan Plan, slot int) error {
 }
 
 // raise gives a link its addresses and brings it up.
-func raise(link netlink.Link, addresses []netip.Prefix) error {
+func raise(link netlink.Link, prefixes []netip.Prefix) error {
 	name := link.Attrs().Name
-	for _, address := range addresses {
+	for _, address := range prefixes {
 		addr := &netlink.Addr{IPNet: IPNet(address), Flags: unix.IFA_F_NODAD}
 		err := netlink.AddrReplace(link, addr)
 		if errors.Is(err, unix.EACCES) && address.Addr().Is6() {
@@ -92,7 +92,7 @@ func raise(link netlink.Link, addresses []netip.Prefix) error {
 }
 
 // Connect links the gateway to the current namespace, or repairs that link.
-func (g Gateway) Connect(plan Plan) error {
+func (g Gateway) Connect(addresses AddressPlan) error {
 	link, err := netlink.LinkByName(UplinkName)
 	if errors.As(err, &netlink.LinkNotFoundError{}) {
 		link, err = g.addUplink()
@@ -100,14 +100,14 @@ func (g Gateway) Connect(plan Plan) error {
 	if err != nil {
 		return fmt.Errorf("create %s: %w", UplinkName, err)
 	}
-	if err := raise(link, plan.Outer(0)); err != nil {
+	if err := raise(link, addresses.Outer(0)); err != nil {
 		return err
 	}
-	if err := netns.Enter(g.Netns(), func() error { return configureInner(UplinkName, plan, 0) }); err != nil {
+	if err := netns.Enter(g.Netns(), func() error { return configureInner(UplinkName, addresses, 0) }); err != nil {
 		return err
 	}
-	for i, subnet := range plan.Subnets() {
-		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(subnet), Gw: plan.Inner(0)[i].Addr().AsSlice()}
+	for i, subnet := range addresses.Subnets() {
+		route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: IPNet(subnet), Gw: addresses.Inner(0)[i].Addr().AsSlice()}
 		if err := netlink.RouteReplace(route); err != nil {
 			return fmt.Errorf("route %s to the gateway: %w", subnet, err)
 		}
@@ -123,7 +123,7 @@ func (g Gateway) addUplink() (netlink.Link, error) {
 	defer ns.Close()
 	attrs := netlink.NewLinkAttrs()
 	// udev would replace a random address, and the gateway's neighbour entry would go stale.
-	attrs.Name, attrs.HardwareAddr = UplinkName, Port{}.MAC()
+	attrs.Name, attrs.HardwareAddr = UplinkName, Attachment{}.MAC()
 	veth := netlink.NewVeth(attrs)
 	veth.PeerName, veth.PeerNamespace = UplinkName, netlink.NsFd(ns.Fd())
 	return veth, netlink.LinkAdd(veth)
@@ -131,12 +131,12 @@ func (g Gateway) addUplink() (netlink.Link, error) {
 
 // Connected reports whether the current namespace routes the sandboxes'
 // addresses to the gateway. It needs no privileges.
-func Connected(plan Plan) bool {
+func Connected(addresses AddressPlan) bool {
 	link, err := netlink.LinkByName(UplinkName)
 	if err != nil || link.Attrs().RawFlags&unix.IFF_LOWER_UP == 0 {
 		return false
 	}
-	for _, address := range plan.Inner(1) {
+	for _, address := range addresses.Inner(1) {
 		routes, err := netlink.RouteGet(address.Addr().AsSlice())
 		if err != nil || len(routes) == 0 || routes[0].LinkIndex != link.Attrs().Index {
 			return false

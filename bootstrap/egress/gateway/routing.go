@@ -17,8 +17,8 @@ import (
 const ScreenedMark = 1
 
 // startRouting sets the current namespace up as a router.
-func startRouting(plan Plan) error {
-	for _, subnet := range plan.Subnets() {
+func startRouting(addresses AddressPlan) error {
+	for _, subnet := range addresses.Subnets() {
 		if err := requireMark(Family(subnet)); err != nil {
 			return fmt.Errorf("add routing rules: %w", err)
 		}

@@ -72,7 +72,7 @@ func (s *Service) serveControl() error {
 			return
 		}
 		reply := status{Policies: map[string]string{}}
-		if err := s.obey(request); err != nil {
+		if err := s.handle(request); err != nil {
 			reply.Problem = err.Error()
 		}
 		for name, p := range *s.policies.Load() {
@@ -82,7 +82,7 @@ func (s *Service) serveControl() error {
 	})
 }
 
-func (s *Service) obey(request Request) error {
+func (s *Service) handle(request Request) error {
 	if netns, err := os.Stat(s.config.Gateway.Netns()); err != nil || !os.SameFile(netns, s.netns) {
 		return errors.New("it serves a gateway that has been removed")
 	}

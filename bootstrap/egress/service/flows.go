@@ -22,13 +22,13 @@ type flows struct {
 	raw   map[int]int // a raw socket for each address family
 }
 
-func openFlows(plan gateway.Plan) (*flows, error) {
+func openFlows(addresses gateway.AddressPlan) (*flows, error) {
 	table, err := conntrack.Dial(nil)
 	if err != nil {
 		return nil, fmt.Errorf("connect to conntrack: %w", err)
 	}
 	f := &flows{table: table, raw: map[int]int{}}
-	for _, subnet := range plan.Subnets() {
+	for _, subnet := range addresses.Subnets() {
 		family := gateway.Family(subnet)
 		if f.raw[family], err = unix.Socket(family, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.IPPROTO_RAW); err != nil {
 			return nil, fmt.Errorf("open a raw socket: %w", err)
@@ -48,7 +48,7 @@ func (s *Service) sweepFlows() error {
 	owners := map[int]*sandbox{}
 	for _, entry := range all {
 		ip, proto := entry.TupleOrig.IP, entry.TupleOrig.Proto
-		slot, ok := s.plan.Slot(ip.SourceAddress)
+		slot, ok := s.addresses.Slot(ip.SourceAddress)
 		if !ok {
 			continue
 		}
@@ -62,11 +62,11 @@ func (s *Service) sweepFlows() error {
 		case unix.IPPROTO_ICMP, unix.IPPROTO_ICMPV6:
 			flow.Protocol, flow.Port = policy.ICMP, 0
 		}
-		_, toService := s.plan.Slot(entry.TupleReply.IP.SourceAddress)
+		_, toService := s.addresses.Slot(entry.TupleReply.IP.SourceAddress)
 		switch box := owners[slot]; {
 		case box != nil && (toService || s.decide(box, flow).Allowed):
 		case box != nil && proto.Protocol == unix.IPPROTO_TCP:
-			s.flows.prod(netip.AddrPortFrom(flow.Addr, flow.Port), netip.AddrPortFrom(ip.SourceAddress, proto.SourcePort))
+			s.flows.provokeReset(netip.AddrPortFrom(flow.Addr, flow.Port), netip.AddrPortFrom(ip.SourceAddress, proto.SourcePort))
 		default:
 			if failure := s.flows.table.Delete(entry); !errors.Is(failure, unix.ENOENT) {
 				err = errors.Join(err, failure)
@@ -76,10 +76,10 @@ func (s *Service) sweepFlows() error {
 	return err
 }
 
-// prod sends the sandbox an empty segment, as if from its server and out of
+// provokeReset sends the sandbox an empty segment, as if from its server and out of
 // sequence. TCP must acknowledge that, and the filter answers the
 // acknowledgement with a reset that has the right sequence number.
-func (f *flows) prod(from, to netip.AddrPort) {
+func (f *flows) provokeReset(from, to netip.AddrPort) {
 	const headerWords, ackFlag, hopLimit = 5, 0x10, 64
 	segment := make([]byte, 4*headerWords)
 	binary.BigEndian.PutUint16(segment, from.Port())

@@ -14,7 +14,7 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
@@ -154,7 +154,7 @@ func (c *session) resolvesTo(name string, addr netip.Addr) bool {
 	if addr.Is6() {
 		qtype = dns.TypeAAAA
 	}
-	event := journal.Event{Kind: journal.Lookup, Name: name, Protocol: dns.Type(qtype).String()}
+	event := eventlog.Event{Kind: eventlog.Lookup, Name: name, Protocol: dns.Type(qtype).String()}
 	return slices.Contains(c.resolve(c.box, event, verdict, qtype).addrs, addr)
 }
 

@@ -5,8 +5,8 @@ package service
 import (
 	"errors"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
@@ -17,30 +17,30 @@ const ProofID = "sandfleet-proof"
 var overCap = policy.Verdict{Rule: "limit", Reason: "the sandbox is over its cap on open or new connections"}
 
 // record logs a decision, within the sandbox's budget.
-func (s *Service) record(box *sandbox, event journal.Event, verdict policy.Verdict) {
+func (s *Service) record(box *sandbox, event eventlog.Event, verdict policy.Verdict) {
 	if box.ID == ProofID {
 		return
 	}
 	budget := &box.allowed
 	switch {
 	case verdict.Audited:
-		event.Verdict = journal.Audited
+		event.Verdict = eventlog.Audited
 	case verdict.Allowed:
-		event.Verdict = journal.Allowed
+		event.Verdict = eventlog.Allowed
 	default:
-		event.Verdict, budget = journal.Refused, &box.refused
+		event.Verdict, budget = eventlog.Refused, &box.refused
 	}
 	if !budget.limiter.Allow() {
 		budget.dropped.Add(1)
 		return
 	}
 	event.Sandbox, event.Policy, event.Rule, event.Reason = box.ID, box.Policy, verdict.Rule, verdict.Reason
-	s.journal.Write(event)
+	s.events.Write(event)
 }
 
 func (s *Service) recordFlow(box *sandbox, flow policy.Flow, verdict policy.Verdict) {
-	s.record(box, journal.Event{
-		Kind: journal.Connection, Name: flow.Name, Unnamed: flow.Unnamed && flow.Name != "",
+	s.record(box, eventlog.Event{
+		Kind: eventlog.Connection, Name: flow.Name, Unnamed: flow.Unnamed && flow.Name != "",
 		Address: flow.Addr, Port: flow.Port, Protocol: flow.Protocol.String(),
 	}, verdict)
 }
@@ -48,9 +48,9 @@ func (s *Service) recordFlow(box *sandbox, flow policy.Flow, verdict policy.Verd
 // logPackets explains the filter's decisions, by making them again.
 func (s *Service) logPackets() error {
 	for {
-		packets, err := s.tap.Read()
+		packets, err := s.packets.Read()
 		if errors.Is(err, filter.ErrOverflow) {
-			s.journal.Lose()
+			s.events.Lose()
 		} else if err != nil {
 			return err
 		}
@@ -58,7 +58,7 @@ func (s *Service) logPackets() error {
 			if box := s.sandboxOn(packet.Index); box != nil {
 				s.logPacket(box, packet)
 			} else {
-				s.journal.Lose()
+				s.events.Lose()
 			}
 		}
 	}
@@ -88,13 +88,13 @@ func (s *Service) logPacket(box *sandbox, packet filter.Packet) {
 func (s *Service) reportDropped(boxes []*sandbox) {
 	s.accounting.Lock()
 	defer s.accounting.Unlock()
-	for _, verdict := range []journal.Verdict{journal.Allowed, journal.Refused} {
+	for _, verdict := range []eventlog.Verdict{eventlog.Allowed, eventlog.Refused} {
 		s.kernel.Lock()
-		inKernel, err := s.filter.Unlogged(verdict == journal.Refused)
+		inKernel, err := s.filter.Unlogged(verdict == eventlog.Refused)
 		s.kernel.Unlock()
 		for _, box := range boxes {
 			budget := &box.allowed
-			if verdict == journal.Refused {
+			if verdict == eventlog.Refused {
 				budget = &box.refused
 			}
 			count := budget.dropped.Swap(0)
@@ -105,7 +105,7 @@ func (s *Service) reportDropped(boxes []*sandbox) {
 				count, budget.kernelSeen = count+total-budget.kernelSeen, total
 			}
 			if count > 0 {
-				s.journal.Write(journal.Event{Kind: journal.Dropped, Verdict: verdict, Sandbox: box.ID, Policy: box.Policy, Count: count})
+				s.events.Write(eventlog.Event{Kind: eventlog.Dropped, Verdict: verdict, Sandbox: box.ID, Policy: box.Policy, Count: count})
 			}
 		}
 	}

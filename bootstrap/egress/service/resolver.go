@@ -13,8 +13,8 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -70,7 +70,7 @@ func (s *Service) answer(w dns.ResponseWriter, query *dns.Msg) {
 // as final at once: musl waits out its timeout on REFUSED.
 func (s *Service) lookUp(box *sandbox, q dns.Question) (records []dns.RR, rcode int) {
 	name, valid := policy.CleanName(q.Name)
-	event := journal.Event{Kind: journal.Lookup, Name: name, Protocol: dns.Type(q.Qtype).String()}
+	event := eventlog.Event{Kind: eventlog.Lookup, Name: name, Protocol: dns.Type(q.Qtype).String()}
 	if !valid {
 		// The library has escaped whatever is not printable.
 		event.Name = strings.TrimSuffix(q.Name[:min(len(q.Name), 255)], ".")
@@ -100,7 +100,7 @@ func (s *Service) lookUp(box *sandbox, q dns.Question) (records []dns.RR, rcode 
 
 // resolve asks upstream about a name that the policy lets resolve, and returns
 // the addresses that the sandbox may use, already granted.
-func (s *Service) resolve(box *sandbox, event journal.Event, verdict policy.Verdict, qtype uint16) resolution {
+func (s *Service) resolve(box *sandbox, event eventlog.Event, verdict policy.Verdict, qtype uint16) resolution {
 	if !box.lookups.Allow() {
 		s.record(box, event, policy.Verdict{Rule: "limit", Reason: "the sandbox is over its rate of lookups"})
 		return resolution{rcode: dns.RcodeServerFailure}

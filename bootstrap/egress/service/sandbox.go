@@ -18,9 +18,9 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 )
 
-// sandbox is what the service keeps for one port.
+// sandbox is what the service keeps for one attachment.
 type sandbox struct {
-	gateway.Port
+	gateway.Attachment
 	lookups, redials *rate.Limiter
 	allowed, refused logBudget
 	grants           grants
@@ -37,29 +37,29 @@ type logBudget struct {
 	kernelSeen uint64
 }
 
-func (s *Service) remember(port gateway.Port) *sandbox {
+func (s *Service) remember(attachment gateway.Attachment) *sandbox {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	box, ok := s.sandboxes[port.Index]
+	box, ok := s.sandboxes[attachment.Index]
 	if !ok {
-		box = &sandbox{Port: port, lookups: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), sessions: map[*session]struct{}{}}
+		box = &sandbox{Attachment: attachment, lookups: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), sessions: map[*session]struct{}{}}
 		box.redials = rate.NewLimiter(filter.ConnectionRate, filter.ConnectionBurst)
 		box.allowed.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
 		box.refused.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
-		s.sandboxes[port.Index] = box
+		s.sandboxes[attachment.Index] = box
 	}
 	return box
 }
 
 // sandboxAt finds the sender of a packet, or nil. The filter has checked that
-// the address belongs to the link. The port is read afresh each time, so an
+// the address belongs to the link. The attachment is read afresh each time, so an
 // address that has passed to a new sandbox brings nothing of the old one along.
 func (s *Service) sandboxAt(remote net.Addr) *sandbox {
 	addr, ok := remote.(interface{ AddrPort() netip.AddrPort })
 	if !ok {
 		return nil
 	}
-	slot, ok := s.plan.Slot(addr.AddrPort().Addr())
+	slot, ok := s.addresses.Slot(addr.AddrPort().Addr())
 	if !ok {
 		return nil
 	}
@@ -67,11 +67,11 @@ func (s *Service) sandboxAt(remote net.Addr) *sandbox {
 }
 
 func (s *Service) sandboxIn(slot int) *sandbox {
-	port, err := s.config.Gateway.PortAt(slot)
+	attachment, err := s.config.Gateway.AttachmentAt(slot)
 	if err != nil {
 		return nil
 	}
-	return s.remember(port)
+	return s.remember(attachment)
 }
 
 // sandboxOn finds the owner of a link, even shortly after it has gone, or nil.
@@ -80,7 +80,7 @@ func (s *Service) sandboxOn(index int) *sandbox {
 	box := s.sandboxes[index]
 	s.mu.Unlock()
 	if box == nil {
-		box = s.sandboxIn(s.plan.SlotOf(index))
+		box = s.sandboxIn(s.addresses.SlotOf(index))
 	}
 	if box == nil || box.Index != index {
 		return nil
@@ -96,12 +96,12 @@ func (s *Service) allSandboxes() []*sandbox {
 
 // adoptSandboxes takes over from an earlier run, whose answers clients may have cached.
 func (s *Service) adoptSandboxes() error {
-	ports, err := s.config.Gateway.Ports()
+	attachments, err := s.config.Gateway.Attachments()
 	if err != nil {
 		return err
 	}
-	for _, port := range ports {
-		box := s.remember(port)
+	for _, attachment := range attachments {
+		box := s.remember(attachment)
 		box.grants.restore(s.grantFile(box))
 	}
 	// Those that still matter are written again by the first reload.

@@ -22,9 +22,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
@@ -42,17 +42,17 @@ type Config struct {
 
 // Service is an opened gateway.
 type Service struct {
-	config Config
-	plan   gateway.Plan
-	netns  os.FileInfo
+	config    Config
+	addresses gateway.AddressPlan
+	netns     os.FileInfo
 
 	lookupsUDP net.PacketConn
 	lookupsTCP net.Listener
 	proxy      net.Listener
 	control    net.Listener
-	tap        *filter.Tap
+	packets    *filter.PacketLog
 	flows      *flows
-	journal    *journal.Writer
+	events     *eventlog.Writer
 
 	policies atomic.Pointer[map[string]*livePolicy]
 	site     atomic.Pointer[policy.Site]
@@ -82,7 +82,7 @@ type livePolicy struct {
 func Open(config Config) (*Service, error) {
 	s := &Service{config: config, sandboxes: map[int]*sandbox{}}
 	var err error
-	if s.plan, err = config.Gateway.Plan(); err != nil {
+	if s.addresses, err = config.Gateway.AddressPlan(); err != nil {
 		return nil, err
 	}
 	if s.netns, err = os.Stat(config.Gateway.Netns()); err != nil {
@@ -96,8 +96,8 @@ func Open(config Config) (*Service, error) {
 		s.lookupsUDP, errs[0] = listenForQuestions()
 		s.lookupsTCP, errs[1] = listenTCP(filter.ResolverPort)
 		s.proxy, errs[2] = listenTCP(filter.ProxyPort)
-		s.tap, errs[3] = filter.OpenTap()
-		s.flows, errs[4] = openFlows(s.plan)
+		s.packets, errs[3] = filter.OpenPacketLog()
+		s.flows, errs[4] = openFlows(s.addresses)
 		return errors.Join(errs[:]...)
 	})
 	if err != nil {
@@ -118,12 +118,12 @@ func listenTCP(port int) (net.Listener, error) {
 // Run serves until the context ends or a part fails. It needs only
 // CAP_NET_ADMIN, and calls ready once sandboxes are served.
 func (s *Service) Run(ctx context.Context, ready func()) (err error) {
-	if s.journal, err = journal.NewWriter(s.config.LogDir, logLimit); err != nil {
+	if s.events, err = eventlog.NewWriter(s.config.LogDir, logLimit); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, s.journal.Close()) }()
+	defer func() { err = errors.Join(err, s.events.Close()) }()
 	s.policies.Store(&map[string]*livePolicy{})
-	s.site.Store(&policy.Site{Sandboxes: s.plan.Subnets()})
+	s.site.Store(&policy.Site{Sandboxes: s.addresses.Subnets()})
 	if err := s.adoptSandboxes(); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (s *Service) Run(ctx context.Context, ready func()) (err error) {
 		return err
 	}
 	group, running := errgroup.WithContext(ctx)
-	for _, socket := range []io.Closer{s.lookupsUDP, s.lookupsTCP, s.proxy, s.control, s.tap} {
+	for _, socket := range []io.Closer{s.lookupsUDP, s.lookupsTCP, s.proxy, s.control, s.packets} {
 		context.AfterFunc(running, func() { _ = socket.Close() })
 	}
 	group.Go(s.serveLookupsUDP)
@@ -139,8 +139,8 @@ func (s *Service) Run(ctx context.Context, ready func()) (err error) {
 	group.Go(s.serveProxy)
 	group.Go(s.serveControl)
 	group.Go(s.logPackets)
-	group.Go(func() error { return s.keepUplink(running) })
-	group.Go(func() error { return s.keepHouse(running) })
+	group.Go(func() error { return s.maintainUplink(running) })
+	group.Go(func() error { return s.cleanUpPeriodically(running) })
 	ready()
 	if err := group.Wait(); ctx.Err() == nil {
 		return err
@@ -158,14 +158,14 @@ func (s *Service) Idle() bool {
 	return true
 }
 
-// nothing stands in for a policy that has been removed.
-var nothing = &livePolicy{Policy: &policy.Policy{}}
+// noPolicy stands in for a policy that has been removed.
+var noPolicy = &livePolicy{Policy: &policy.Policy{}}
 
 func (s *Service) policyOf(box *sandbox) *livePolicy {
 	if p, ok := (*s.policies.Load())[box.Policy]; ok {
 		return p
 	}
-	return nothing
+	return noPolicy
 }
 
 func (s *Service) decide(box *sandbox, flow policy.Flow) policy.Verdict {

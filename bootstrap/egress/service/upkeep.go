@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	houseInterval = 2 * time.Second
+	cleanUpInterval = 2 * time.Second
 	// repairPause bounds the work on a host whose network changes all the time.
 	repairPause = 200 * time.Millisecond
 	// repairInterval retries a repair that failed.
@@ -54,16 +54,16 @@ func (s *Service) reload() error {
 			}
 		}
 	}
-	return errors.Join(s.learnHost(), s.reviseGrants(), s.sweepFlows())
+	return errors.Join(s.updateHostAddresses(), s.reviseGrants(), s.sweepFlows())
 }
 
-// learnHost finds out the host's own addresses, and tells the filter.
-func (s *Service) learnHost() error {
+// updateHostAddresses finds out the host's own addresses, and tells the filter.
+func (s *Service) updateHostAddresses() error {
 	host, err := uplink.HostAddresses()
 	if err != nil {
 		return err
 	}
-	s.site.Store(&policy.Site{Host: host, Sandboxes: s.plan.Subnets()})
+	s.site.Store(&policy.Site{Host: host, Sandboxes: s.addresses.Subnets()})
 	s.kernel.Lock()
 	defer s.kernel.Unlock()
 	return s.filter.SetHost(host)
@@ -72,15 +72,15 @@ func (s *Service) learnHost() error {
 func (s *Service) repairUplink() error {
 	s.upkeep.Lock()
 	defer s.upkeep.Unlock()
-	if err := s.learnHost(); err != nil {
+	if err := s.updateHostAddresses(); err != nil {
 		return err
 	}
-	return uplink.Ensure(s.plan, s.site.Load().Host)
+	return uplink.Ensure(s.addresses, s.site.Load().Host)
 }
 
-// keepUplink repairs the host's side after each change to it. Only root can
+// maintainUplink repairs the host's side after each change to it. Only root can
 // make the link itself, so when that is lost the service ends, to be started again.
-func (s *Service) keepUplink(ctx context.Context) error {
+func (s *Service) maintainUplink(ctx context.Context) error {
 	changes, err := uplink.Watch(ctx)
 	if err != nil {
 		return err
@@ -91,7 +91,7 @@ func (s *Service) keepUplink(ctx context.Context) error {
 		}
 		// A new link takes a moment to get its carrier, so look twice.
 		wasLost, wait := lost, repairInterval
-		if lost = !gateway.Connected(s.plan) && uplink.CheckSubnets(s.plan) == nil; lost && wasLost {
+		if lost = !gateway.Connected(s.addresses) && uplink.CheckSubnets(s.addresses) == nil; lost && wasLost {
 			return errors.New("the link between the host and the gateway is down")
 		} else if lost {
 			wait = 0
@@ -107,9 +107,9 @@ func (s *Service) keepUplink(ctx context.Context) error {
 	}
 }
 
-// keepHouse reports dropped events and forgets sandboxes that have gone.
-func (s *Service) keepHouse(ctx context.Context) error {
-	ticker := time.NewTicker(houseInterval)
+// cleanUpPeriodically reports dropped events and forgets sandboxes that have gone.
+func (s *Service) cleanUpPeriodically(ctx context.Context) error {
+	ticker := time.NewTicker(cleanUpInterval)
 	defer ticker.Stop()
 	for {
 		select {
@@ -119,23 +119,23 @@ func (s *Service) keepHouse(ctx context.Context) error {
 		}
 		if boxes := s.allSandboxes(); len(boxes) > 0 {
 			s.reportDropped(boxes)
-			if err := s.forgetDeparted(boxes); err != nil {
+			if err := s.forgetDetached(boxes); err != nil {
 				slog.Error("cannot clean up after a sandbox", "error", err)
 			}
 		}
 		// On a full disk the counters stay in memory until the next try.
-		_ = s.journal.Flush()
+		_ = s.events.Flush()
 	}
 }
 
-func (s *Service) forgetDeparted(boxes []*sandbox) (err error) {
-	departed := false
+func (s *Service) forgetDetached(boxes []*sandbox) (err error) {
+	detached := false
 	for _, box := range boxes {
-		port, readErr := s.config.Gateway.PortAt(box.Slot)
-		if port.Index == box.Index || readErr != nil && !os.IsNotExist(readErr) {
+		attachment, readErr := s.config.Gateway.AttachmentAt(box.Slot)
+		if attachment.Index == box.Index || readErr != nil && !os.IsNotExist(readErr) {
 			continue
 		}
-		departed = true
+		detached = true
 		s.mu.Lock()
 		delete(s.sandboxes, box.Index)
 		s.mu.Unlock()
@@ -146,7 +146,7 @@ func (s *Service) forgetDeparted(boxes []*sandbox) (err error) {
 		err = errors.Join(err, s.filter.ChangeGrants(nil, box.kernelGrants()), os.RemoveAll(s.grantFile(box)))
 		s.kernel.Unlock()
 	}
-	if departed {
+	if detached {
 		s.upkeep.Lock()
 		defer s.upkeep.Unlock()
 		err = errors.Join(err, s.sweepFlows())

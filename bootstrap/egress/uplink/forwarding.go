@@ -42,7 +42,7 @@ type forwarding struct {
 
 func readForwarding(family int) (forwarding, error) {
 	f := forwarding{sysctls: sysctls{family}, guards: map[string]netlink.Rule{}}
-	rules, err := settled(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
+	rules, err := retryDump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		return f, fmt.Errorf("list routing rules: %w", err)
 	}
@@ -77,8 +77,8 @@ func (f forwarding) isRouter() bool {
 	return f.forwards("all") && (f.family == unix.AF_INET || f.forwards("default") || len(f.guards) == 0)
 }
 
-func surveyForwarding(plan gateway.Plan) ([]repair, error) {
-	all, err := settled(netlink.LinkList)
+func surveyForwarding(addresses gateway.AddressPlan) ([]repair, error) {
+	all, err := retryDump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
 	}
@@ -89,7 +89,7 @@ func surveyForwarding(plan gateway.Plan) ([]repair, error) {
 		}
 	}
 	var repairs []repair
-	for _, subnet := range plan.Subnets() {
+	for _, subnet := range addresses.Subnets() {
 		f, err := readForwarding(gateway.Family(subnet))
 		if err != nil {
 			return nil, err

@@ -15,7 +15,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 )
 
-// legacyRule is one rule of a passage through iptables-legacy, which nftables
+// legacyRule is one of our accept rules in iptables-legacy, which nftables
 // cannot see. A host that uses it has its program, and only root can run that.
 type legacyRule struct{ program, direction string }
 
@@ -44,7 +44,7 @@ func (r legacyRule) run(ctx context.Context, action string) error {
 	return nil
 }
 
-// LegacyDifferences says whether iptables-legacy is in use and lacks our passage.
+// LegacyDifferences says whether iptables-legacy is in use and lacks our accept rules.
 func LegacyDifferences(ctx context.Context) []string {
 	for _, rule := range legacyRules() {
 		if rule.run(ctx, "-C") != nil {
@@ -54,8 +54,8 @@ func LegacyDifferences(ctx context.Context) []string {
 	return nil
 }
 
-// SetLegacyPassage adds or removes the passage through iptables-legacy.
-func SetLegacyPassage(ctx context.Context, open bool) error {
+// SetLegacyRules adds or removes our accept rules in iptables-legacy.
+func SetLegacyRules(ctx context.Context, open bool) error {
 	action := "-D"
 	if open {
 		action = "-I"

@@ -30,7 +30,7 @@ func HostAddresses() ([]netip.Prefix, error) {
 }
 
 // CheckSubnets fails if the host has a route of its own into the sandboxes' addresses.
-func CheckSubnets(plan gateway.Plan) error {
+func CheckSubnets(addresses gateway.AddressPlan) error {
 	// Routes this short are default routes, or VPNs' halves of one.
 	const shortest = 8
 	ours := -1
@@ -39,7 +39,7 @@ func CheckSubnets(plan gateway.Plan) error {
 	}
 	var collision error
 	err := eachRoute(unix.RT_TABLE_UNSPEC, func(to netip.Prefix, route netlink.Route) {
-		for _, subnet := range plan.Subnets() {
+		for _, subnet := range addresses.Subnets() {
 			// The IPv6 prefix is ours by its random bits; only a route inside it collides.
 			near := to.Bits() >= shortest && (to.Addr().Is4() || to.Bits() >= subnet.Bits())
 			if collision == nil && route.LinkIndex != ours && near && to.Overlaps(subnet) {
@@ -51,7 +51,7 @@ func CheckSubnets(plan gateway.Plan) error {
 }
 
 func eachRoute(table int, visit func(to netip.Prefix, route netlink.Route)) error {
-	routes, err := settled(func() ([]netlink.Route, error) {
+	routes, err := retryDump(func() ([]netlink.Route, error) {
 		return netlink.RouteListFiltered(netlink.FAMILY_ALL, &netlink.Route{Table: table}, netlink.RT_FILTER_TABLE)
 	})
 	if err != nil {
@@ -68,8 +68,8 @@ func eachRoute(table int, visit func(to netip.Prefix, route netlink.Route)) erro
 	return nil
 }
 
-// settled repeats a dump that a concurrent change interrupted.
-func settled[T any](dump func() (T, error)) (result T, err error) {
+// retryDump repeats a dump that a concurrent change interrupted.
+func retryDump[T any](dump func() (T, error)) (result T, err error) {
 	for range 10 {
 		if result, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break

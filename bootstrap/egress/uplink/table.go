@@ -26,7 +26,7 @@ var (
 
 func comment(text string) []byte { return userdata.AppendString(nil, userdata.TypeComment, text) }
 
-func tableRules(plan gateway.Plan) []*nftables.Rule {
+func tableRules(addresses gateway.AddressPlan) []*nftables.Rule {
 	chain := func(name string, kind nftables.ChainType, hook *nftables.ChainHook, priority *nftables.ChainPriority) *nftables.Chain {
 		return &nftables.Chain{Table: table, Name: name, Type: kind, Hooknum: hook, Priority: priority}
 	}
@@ -45,15 +45,15 @@ func tableRules(plan gateway.Plan) []*nftables.Rule {
 	}
 	add(input, fromGateway, nft.Reset)
 	add(input, fromGateway, nft.Unreachable)
-	for _, subnet := range plan.Subnets() {
+	for _, subnet := range addresses.Subnets() {
 		add(nat, nft.FamilyOf(subnet.Addr()).Source().Under(subnet), nft.OutName.IsNot(nft.Name(gateway.UplinkName)), nft.Rule{&expr.Masq{}})
 	}
 	return rules
 }
 
 // surveyTable knows our rules by a comment that names what they were made from.
-func surveyTable(conn *nft.Conn, plan gateway.Plan, host []netip.Prefix) ([]repair, error) {
-	rules, stamp := tableRules(plan), comment(spec.Hash([]any{plan, host}))
+func surveyTable(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) ([]repair, error) {
+	rules, stamp := tableRules(addresses), comment(spec.Hash([]any{addresses, host}))
 	have, err := conn.List(unix.NFT_MSG_GETRULE, table.Family, table.Name)
 	foreign := func(rule nft.Object) bool { return !bytes.Equal(rule.Attributes[unix.NFTA_RULE_USERDATA], stamp) }
 	if err != nil || len(have) == len(rules) && !slices.ContainsFunc(have, foreign) {

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Package uplink is the host's side of the gateway's way out: forwarding, NAT
-// and a passage through other firewalls. None of it is needed to keep a
+// and accept rules in other firewalls. None of it is needed to keep a
 // sandbox in, so losing it only stops traffic until Ensure runs again.
 //
 // Everything acts on the current network namespace, and keeps no state but
@@ -25,12 +25,12 @@ type repair struct {
 	apply   func() error
 }
 
-func survey(conn *nft.Conn, plan gateway.Plan, host []netip.Prefix) ([]repair, error) {
+func survey(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) ([]repair, error) {
 	var repairs []repair
 	for _, part := range []func() ([]repair, error){
-		func() ([]repair, error) { return surveyTable(conn, plan, host) },
-		func() ([]repair, error) { return surveyPassages(conn) },
-		func() ([]repair, error) { return surveyForwarding(plan) },
+		func() ([]repair, error) { return surveyTable(conn, addresses, host) },
+		func() ([]repair, error) { return surveyFirewalls(conn) },
+		func() ([]repair, error) { return surveyForwarding(addresses) },
 	} {
 		more, err := part()
 		if err != nil {
@@ -43,13 +43,13 @@ func survey(conn *nft.Conn, plan gateway.Plan, host []netip.Prefix) ([]repair, e
 
 // Ensure repairs whatever is missing. host is what the filter takes for the
 // host's own addresses. It needs only CAP_NET_ADMIN, and must not run twice at once.
-func Ensure(plan gateway.Plan, host []netip.Prefix) error {
+func Ensure(addresses gateway.AddressPlan, host []netip.Prefix) error {
 	conn, err := nft.Open()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	repairs, err := survey(conn, plan, host)
+	repairs, err := survey(conn, addresses, host)
 	for _, r := range repairs {
 		if failure := r.apply(); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", r.problem, failure))
@@ -59,13 +59,13 @@ func Ensure(plan gateway.Plan, host []netip.Prefix) error {
 }
 
 // Differences says what Ensure would repair.
-func Differences(plan gateway.Plan, host []netip.Prefix) []string {
+func Differences(addresses gateway.AddressPlan, host []netip.Prefix) []string {
 	conn, err := nft.Open()
 	if err != nil {
 		return []string{err.Error()}
 	}
 	defer conn.Close()
-	repairs, err := survey(conn, plan, host)
+	repairs, err := survey(conn, addresses, host)
 	if err != nil {
 		return []string{err.Error()}
 	}
@@ -91,5 +91,5 @@ func Remove() error {
 	} else if err != nil {
 		return err
 	}
-	return errors.Join(removePassages(conn), removeTable(conn))
+	return errors.Join(removeAcceptRules(conn), removeTable(conn))
 }

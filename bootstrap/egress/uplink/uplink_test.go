@@ -16,7 +16,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/netnstest"
 )
 
-var plan = gateway.Plan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
+var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
 
 const snapshot = `nft list ruleset; ip rule; ip -6 rule; cd /proc/sys/net; grep . ipv[46]/conf/*/forwarding ipv6/conf/*/accept_ra | grep -v sandfleet0`
 
@@ -38,8 +38,8 @@ func newHost(t *testing.T) (host, router netnstest.Namespace) {
 func ensure(t *testing.T, host netnstest.Namespace) {
 	t.Helper()
 	host.Do(t, func() error {
-		err := Ensure(plan, nil)
-		if left := Differences(plan, nil); len(left) > 0 {
+		err := Ensure(addresses, nil)
+		if left := Differences(addresses, nil); len(left) > 0 {
 			t.Errorf("after Ensure: %q", left)
 		}
 		return err
@@ -91,7 +91,7 @@ func TestNoGuardComesBeforeLocalDelivery(t *testing.T) {
 	host, _ := newHost(t)
 	host.Run(t, "ip rule add priority 2000 lookup local; ip rule delete priority 0")
 	host.Do(t, func() error {
-		if err := Ensure(plan, nil); err == nil || !strings.Contains(err.Error(), "ip_forward") {
+		if err := Ensure(addresses, nil); err == nil || !strings.Contains(err.Error(), "ip_forward") {
 			t.Errorf("got %v", err)
 		}
 		return nil

@@ -9,9 +9,9 @@ package machine
 import (
 	"context"
 	"io"
-	"net/netip"
 	"os/exec"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -97,14 +97,7 @@ type Mount struct {
 }
 
 // A Link is the configured interface in a machine's network namespace.
-type Link struct {
-	Interface string
-	MAC       string
-	MTU       int
-	Addresses []netip.Prefix
-	Gateways  []netip.Addr
-	Resolver  netip.Addr
-}
+type Link = netns.Link
 
 // A ForkCounter is a Machine whose init cannot see the process limit being hit.
 type ForkCounter interface {

@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
@@ -105,17 +105,17 @@ type verdicts struct {
 	mu    sync.Mutex
 	since time.Time
 	// seen holds the copied events that are not before since.
-	seen map[journal.Event]bool
+	seen map[eventlog.Event]bool
 }
 
 func (v *verdicts) copy(ctx context.Context, id string, recorder *evidence.Recorder) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.seen == nil {
-		v.seen = map[journal.Event]bool{}
+		v.seen = map[eventlog.Event]bool{}
 	}
 	settled := time.Now().Add(-disorder)
-	err := egress.Events(ctx, journal.Query{Sandbox: id, Since: v.since}, func(e journal.Event) error {
+	err := egress.Events(ctx, eventlog.Query{Sandbox: id, Since: v.since}, func(e eventlog.Event) error {
 		if !v.seen[e] {
 			v.seen[e] = true
 			recorder.Record(verdictEvent(e))
@@ -124,18 +124,18 @@ func (v *verdicts) copy(ctx context.Context, id string, recorder *evidence.Recor
 	})
 	if err == nil {
 		v.since = settled
-		maps.DeleteFunc(v.seen, func(e journal.Event, _ bool) bool { return e.Time.Before(settled) })
+		maps.DeleteFunc(v.seen, func(e eventlog.Event, _ bool) bool { return e.Time.Before(settled) })
 	}
 	return err
 }
 
-func verdictEvent(e journal.Event) machine.Event {
-	if e.Kind == journal.Dropped {
+func verdictEvent(e eventlog.Event) machine.Event {
+	if e.Kind == eventlog.Dropped {
 		return machine.Event{Time: e.Time, Kind: machine.EventDropped, Count: e.Count, Detail: "over the egress log's rate"}
 	}
 	event := machine.Event{Time: e.Time, Kind: machine.EventEgress, Verdict: string(e.Verdict), Address: e.Name}
 	event.Detail = fmt.Sprintf("%s %s", e.Protocol, e.Kind)
-	if e.Kind == journal.Connection {
+	if e.Kind == eventlog.Connection {
 		event.Address = net.JoinHostPort(cmp.Or(e.Name, e.Address.String()), strconv.Itoa(int(e.Port)))
 		if e.Name != "" {
 			event.Detail += " to " + e.Address.String()

@@ -37,7 +37,7 @@ func (n *network) open(ctx context.Context, entry ledger.Entry) (err error) {
 		if err != nil {
 			return err
 		}
-		n.link, n.probe = new(machine.Link(link)), []string{link.Probe().String()}
+		n.link, n.probe = &link, []string{egress.ProbeAddress(link).String()}
 	case entry.Recipe.ImageDir == "":
 		return n.connectToOwnListener()
 	}

@@ -10,17 +10,17 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/journal"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func (b box) events(t *testing.T) (events []journal.Event) {
+func (b box) events(t *testing.T) (events []eventlog.Event) {
 	t.Helper()
 	for line := range strings.Lines(b.host.Run(t, "sandfleet egress log --json --sandbox "+b.id)) {
-		var event journal.Event
+		var event eventlog.Event
 		if err := json.Unmarshal([]byte(line), &event); err != nil || event.Format != 1 {
 			t.Fatalf("%s: %v", line, err)
 		}

@@ -16,10 +16,10 @@ import (
 )
 
 // A drop in any table is final, so a firewall that drops forwarded packets has
-// to be told about ours in its own chain. A passage is two rules there, which
+// to be told about ours in its own chain. We add two accept rules there. They
 // use nothing that iptables-nft cannot read back: otherwise it would refuse to
 // touch the table, and Docker would not start.
-const passageComment = "sandfleet"
+const acceptComment = "sandfleet"
 
 // forwardChain is another program's base chain on the forward hook.
 type forwardChain struct {
@@ -29,7 +29,7 @@ type forwardChain struct {
 	ours        []uint64 // rule handles
 }
 
-func surveyPassages(conn *nft.Conn) ([]repair, error) {
+func surveyFirewalls(conn *nft.Conn) ([]repair, error) {
 	chains, err := forwardChains(conn)
 	var repairs []repair
 	for _, c := range chains {
@@ -44,7 +44,7 @@ func surveyPassages(conn *nft.Conn) ([]repair, error) {
 			// The gateway itself drops whatever is not a reply.
 			for _, match := range []nft.Rule{toGateway, fromGateway} {
 				conn.InsertRule(&nftables.Rule{
-					Table: c.chain.Table, Chain: c.chain, UserData: comment(passageComment),
+					Table: c.chain.Table, Chain: c.chain, UserData: comment(acceptComment),
 					Exprs: nft.All(match, nft.Rule{&expr.Counter{}}, nft.Accept),
 				})
 			}
@@ -54,7 +54,7 @@ func surveyPassages(conn *nft.Conn) ([]repair, error) {
 	return repairs, err
 }
 
-func removePassages(conn *nft.Conn) error {
+func removeAcceptRules(conn *nft.Conn) error {
 	chains, err := forwardChains(conn)
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func forwardChains(conn *nft.Conn) ([]forwardChain, error) {
 			return nil, err
 		}
 		for _, rule := range rules {
-			if isPassage(rule) {
+			if isAcceptRule(rule) {
 				c.ours = append(c.ours, binary.BigEndian.Uint64(rule.Attributes[unix.NFTA_RULE_HANDLE]))
 			} else {
 				c.restrictive = true
@@ -111,12 +111,12 @@ func forwardChains(conn *nft.Conn) ([]forwardChain, error) {
 	return found, nil
 }
 
-// isPassage also knows a rule that went through iptables-save and
+// isAcceptRule also knows a rule that went through iptables-save and
 // iptables-restore, which turns its comment into a match.
-func isPassage(rule nft.Object) bool {
+func isAcceptRule(rule nft.Object) bool {
 	expressions := rule.Attributes[unix.NFTA_RULE_EXPRESSIONS]
-	return bytes.Equal(rule.Attributes[unix.NFTA_RULE_USERDATA], comment(passageComment)) ||
-		bytes.Contains(expressions, []byte("comment\x00")) && bytes.Contains(expressions, []byte(passageComment+"\x00"))
+	return bytes.Equal(rule.Attributes[unix.NFTA_RULE_USERDATA], comment(acceptComment)) ||
+		bytes.Contains(expressions, []byte("comment\x00")) && bytes.Contains(expressions, []byte(acceptComment+"\x00"))
 }
 
 func onForwardHook(chain nft.Object) bool {

@@ -11,21 +11,21 @@ import (
 // UplinkName names both ends of the link between the host and the gateway.
 const UplinkName = "sandfleet0"
 
-// Plan divides a subnet into point-to-point links of four addresses, called
+// AddressPlan divides a subnet into point-to-point links of four addresses, called
 // slots. Slot 0 is the uplink; each of the others serves one sandbox.
-type Plan struct {
+type AddressPlan struct {
 	Subnet netip.Prefix `json:"subnet"`
 	// IPv6 is false on a kernel without it.
 	IPv6 bool `json:"ipv6"`
 }
 
 // Subnet6 is the IPv6 twin of Subnet: the same bits under a unique-local prefix.
-func (p Plan) Subnet6() netip.Prefix {
+func (p AddressPlan) Subnet6() netip.Prefix {
 	return netip.PrefixFrom(twin(p.Subnet.Addr()), 96+p.Subnet.Bits())
 }
 
 // Subnets lists the ranges that sandboxes take their addresses from.
-func (p Plan) Subnets() []netip.Prefix {
+func (p AddressPlan) Subnets() []netip.Prefix {
 	if p.IPv6 {
 		return []netip.Prefix{p.Subnet, p.Subnet6()}
 	}
@@ -33,13 +33,13 @@ func (p Plan) Subnets() []netip.Prefix {
 }
 
 // Outer gives the addresses of a slot's end that is nearer to the outside world.
-func (p Plan) Outer(slot int) []netip.Prefix { return p.addresses(slot, 1) }
+func (p AddressPlan) Outer(slot int) []netip.Prefix { return p.addressesAt(slot, 1) }
 
 // Inner gives the addresses of a slot's other end.
-func (p Plan) Inner(slot int) []netip.Prefix { return p.addresses(slot, 2) }
+func (p AddressPlan) Inner(slot int) []netip.Prefix { return p.addressesAt(slot, 2) }
 
 // Slot finds the slot that an address of either family belongs to.
-func (p Plan) Slot(addr netip.Addr) (int, bool) {
+func (p AddressPlan) Slot(addr netip.Addr) (int, bool) {
 	addr = addr.Unmap()
 	if !p.Subnet.Contains(addr) && !p.Subnet6().Contains(addr) {
 		return 0, false
@@ -47,9 +47,9 @@ func (p Plan) Slot(addr netip.Addr) (int, bool) {
 	return int(low32(addr)-low32(p.Subnet.Addr())) / 4, true
 }
 
-func (p Plan) slots() int { return 1 << (30 - p.Subnet.Bits()) }
+func (p AddressPlan) slots() int { return 1 << (30 - p.Subnet.Bits()) }
 
-func (p Plan) addresses(slot, offset int) []netip.Prefix {
+func (p AddressPlan) addressesAt(slot, offset int) []netip.Prefix {
 	var raw [4]byte
 	binary.BigEndian.PutUint32(raw[:], low32(p.Subnet.Addr())+uint32(4*slot+offset))
 	addr := netip.AddrFrom4(raw)

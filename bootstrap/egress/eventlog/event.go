@@ -1,6 +1,8 @@
-// Package journal is the egress log: one JSON line per lookup or connection,
+//go:build linux
+
+// Package eventlog is the egress log: one JSON line per lookup or connection,
 // bounded on disk, with a count of whatever it had to leave out.
-package journal
+package eventlog
 
 import (
 	"net/netip"

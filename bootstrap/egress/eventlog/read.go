@@ -1,4 +1,6 @@
-package journal
+//go:build linux
+
+package eventlog
 
 import (
 	"bufio"
@@ -12,6 +14,8 @@ import (
 	"os"
 	"path/filepath"
 	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 )
 
 const (
@@ -139,14 +143,7 @@ func (q Query) selects(e Event) bool {
 // ReadCounters returns the totals in dir, which lag the log by a second or two.
 func ReadCounters(dir string) (Counters, error) {
 	counters := Counters{Format: Format, Policies: map[string]Totals{}}
-	data, err := os.ReadFile(filepath.Join(dir, countersFile))
-	if errors.Is(err, fs.ErrNotExist) {
-		return counters, nil
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &counters)
-	}
-	if err != nil {
+	if err := store.ReadJSON(filepath.Join(dir, countersFile), &counters); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return counters, fmt.Errorf("read the egress counters: %w", err)
 	}
 	return counters, nil

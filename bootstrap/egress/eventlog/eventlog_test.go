@@ -1,4 +1,6 @@
-package journal
+//go:build linux
+
+package eventlog
 
 import (
 	"context"

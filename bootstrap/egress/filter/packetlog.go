@@ -63,11 +63,11 @@ type Packet struct {
 // ErrOverflow means that packets were reported faster than they were read.
 var ErrOverflow = errors.New("the kernel's log queue overflowed")
 
-// Tap receives the filter's reports. There can be one per gateway.
-type Tap struct{ socket *netlink.Conn }
+// PacketLog receives the filter's reports. There can be one per gateway.
+type PacketLog struct{ socket *netlink.Conn }
 
-// OpenTap listens in the current network namespace.
-func OpenTap() (*Tap, error) {
+// OpenPacketLog listens in the current network namespace.
+func OpenPacketLog() (*PacketLog, error) {
 	socket, err := netlink.Dial(unix.NETLINK_NETFILTER, nil)
 	if err != nil {
 		return nil, err
@@ -91,15 +91,15 @@ func OpenTap() (*Tap, error) {
 		_ = socket.Close()
 		return nil, fmt.Errorf("listen to the kernel's packet log: %w", err)
 	}
-	return &Tap{socket}, nil
+	return &PacketLog{socket}, nil
 }
 
 // Close ends Read.
-func (t *Tap) Close() error { return t.socket.Close() }
+func (l *PacketLog) Close() error { return l.socket.Close() }
 
 // Read waits for reports.
-func (t *Tap) Read() ([]Packet, error) {
-	messages, err := t.socket.Receive()
+func (l *PacketLog) Read() ([]Packet, error) {
+	messages, err := l.socket.Receive()
 	if errors.Is(err, unix.ENOBUFS) {
 		return nil, ErrOverflow
 	} else if err != nil {
