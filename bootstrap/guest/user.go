@@ -99,13 +99,12 @@ func (a accounts) lookUp(name string) (user, error) {
 }
 
 // sandboxUser picks the workload's user, and sees that it has a home and a name.
-// Where it stands in for root, it also gets the image's working directory.
 func sandboxUser(chosen string, image imageConfig) (user, error) {
 	known := readAccounts()
 	u, err := known.lookUp(cmp.Or(chosen, image.User))
 	if err == nil && chosen == "" && u.uid == 0 {
 		if u, err = known.lookUp(unprivilegedID); err == nil {
-			u.takeOver(path.Join("/", image.WorkingDir))
+			u.standInFor(image)
 		}
 	}
 	if err != nil {
@@ -123,20 +122,6 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 	_ = known.users.ensure("/etc/passwd", u.uid, fmt.Sprintf("%d::%s:/bin/sh", u.gid, u.home))
 	_ = known.groups.ensure("/etc/group", u.gid, "")
 	return u, nil
-}
-
-// takeOver gives u a directory, but not its content, and a way to it. One that
-// is missing or mounted read-only stays as it is.
-func (u user) takeOver(dir string) {
-	if dir == "/" {
-		return
-	}
-	_ = os.Chown(dir, int(u.uid), int(u.gid))
-	for dir = path.Dir(dir); dir != "/"; dir = path.Dir(dir) {
-		if info, err := os.Stat(dir); err == nil && info.Mode()&0o001 == 0 {
-			_ = os.Chmod(dir, info.Mode()|0o001)
-		}
-	}
 }
 
 // mayLiveIn accepts a directory that is the user's own or does not exist yet.
