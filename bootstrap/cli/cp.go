@@ -27,7 +27,8 @@ func cpCommand() *cobra.Command {
 		Use:   "cp SOURCE DESTINATION",
 		Short: "Copy files into or out of a sandbox",
 		Long: `Copy a file or a directory, as cp -R would. One side is SANDBOX:PATH. The other
-is a local path, or - for a tar archive on standard input or output.
+is a local path, or - for a tar archive on standard input or output. One that
+comes in may be compressed with gzip, zstd or bzip2.
 
 If the destination is a directory, the copy goes inside it. A source that ends
 in /. stands for the directory's contents. Nothing that is copied out can write
@@ -62,7 +63,7 @@ func (f copyFlags) copyFiles(ctx context.Context, source, destination string) er
 	case (fromName == "") == (toName == "") || fromPath == "" || toPath == "":
 		return misuse(errors.New("one side must be SANDBOX:PATH and the other a local path or -: write ./ before a local path with a colon"))
 	case source == "-":
-		return to.CopyIn(ctx, toPath, os.Stdin)
+		return transfer.InArchive(ctx, to, os.Stdin, toPath)
 	case toName != "":
 		return transfer.In(ctx, to, fromPath, toPath)
 	case destination != "-":

@@ -21,7 +21,7 @@ func runTool(args []string) error {
 	case len(args) == 2 && args[0] == wire.ToolPack:
 		return archive.Pack(os.Stdout, args[1])
 	case len(args) == 2 && args[0] == wire.ToolUnpack:
-		return archive.Unpack(os.Stdin, args[1])
+		return archive.Receive(os.Stdin, args[1])
 	case len(args) > 0 && args[0] == wire.ToolProbe:
 		return probe(args[1:])
 	default:

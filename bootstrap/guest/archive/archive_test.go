@@ -1,4 +1,4 @@
-//go:build unix
+//go:build linux
 
 package archive_test
 
@@ -146,4 +146,31 @@ func FuzzUnpack(f *testing.F) {
 			t.Errorf("the outside became %v, %q", entries, describe(t, outside))
 		}
 	})
+}
+
+func TestOnlyAWholeArchiveSucceeds(t *testing.T) {
+	whole := pack(t, tar.Header{Name: "first"}, tar.Header{Name: "second"}).String()
+	for input, want := range map[string]string{
+		"":                         "is empty",
+		"some text\n":              "not a tar archive",
+		strings.Repeat("PK", 1000): "not a tar archive",
+		whole[:512]:                "cut short",
+		whole[:600]:                "cut short",
+		whole[:1024]:               "cut short",
+	} {
+		if err := archive.Unpack(strings.NewReader(input), t.TempDir()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%d bytes: got %v, want %q", len(input), err, want)
+		}
+	}
+	must(t, archive.Unpack(pack(t), t.TempDir()))
+}
+
+func TestKernelFilesystemsArePackedEmpty(t *testing.T) {
+	var packed bytes.Buffer
+	must(t, archive.Pack(&packed, "/proc"))
+	destination := t.TempDir()
+	must(t, archive.Unpack(&packed, destination))
+	if got := describe(t, destination); len(got) != 1 {
+		t.Errorf("got %q, want an empty directory", got)
+	}
 }

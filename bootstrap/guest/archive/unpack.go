@@ -1,3 +1,5 @@
+//go:build linux
+
 package archive
 
 import (
@@ -11,27 +13,68 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // Unpack extracts an untrusted archive into dir, which must exist. Nothing
 // outside dir is touched, whatever names and links the archive holds, and dir
 // keeps its own mode.
 func Unpack(r io.Reader, dir string) error {
+	return unpack(r, dir, func(*tar.Header) bool { return false })
+}
+
+// UnpackNew is Unpack for a dir that was made for the archive. It takes the mode
+// and time of the entry "./".
+func UnpackNew(r io.Reader, dir string) error {
+	return unpack(r, dir, func(*tar.Header) bool { return true })
+}
+
+// Receive is UnpackNew for an archive from [PackNew], and otherwise Unpack.
+func Receive(r io.Reader, dir string) error {
+	return unpack(r, dir, func(top *tar.Header) bool { return top.PAXRecords[newTop] != "" })
+}
+
+// endWatcher notes that a reader was asked for more than it had. A tar reader
+// stops at the archive's end marker, and takes a missing one for the end too.
+type endWatcher struct {
+	io.Reader
+	overrun bool
+}
+
+func (w *endWatcher) Read(p []byte) (int, error) {
+	n, err := w.Reader.Read(p)
+	w.overrun = w.overrun || n == 0 && errors.Is(err, io.EOF)
+	return n, err
+}
+
+type unpacker struct {
+	root   *os.Root
+	buffer []byte
+	// parent is the open directory of the last file, which most files share.
+	parent     *os.File
+	parentName string
+}
+
+func unpack(r io.Reader, dir string, isNew func(top *tar.Header) bool) error {
 	root, err := os.OpenRoot(dir)
 	if err != nil {
 		return err
 	}
 	defer root.Close()
+	u := unpacker{root: root, buffer: make([]byte, bufferSize)}
+	defer u.closeParent()
 
-	in := tar.NewReader(bufio.NewReaderSize(r, bufferSize))
+	source := &endWatcher{Reader: bufio.NewReaderSize(r, bufferSize)}
+	in := tar.NewReader(source)
 	var created []*tar.Header
-	for {
+	for first := true; ; first = false {
 		header, err := in.Next()
-		if errors.Is(err, io.EOF) {
+		if errors.Is(err, io.EOF) && !source.overrun {
 			break
 		}
 		if err != nil {
-			return fmt.Errorf("read the archive: %w", err)
+			return explain(err, first)
 		}
 		if err := checkEntry(header); err != nil {
 			return fmt.Errorf("the archive's entry %.200q %w", header.Name, err)
@@ -39,12 +82,16 @@ func Unpack(r io.Reader, dir string) error {
 		// Cloned, or a name that is kept would keep its whole PAX header alive.
 		header.Name = strings.Clone(filepath.Clean(header.Name))
 		if header.Typeflag == tar.TypeDir {
-			if info, err := root.Stat(header.Name); err == nil && info.IsDir() {
+			info, err := root.Stat(header.Name)
+			exists := err == nil && info.IsDir()
+			if !exists || header.Name == "." && isNew(header) {
+				created = append(created, &tar.Header{Name: header.Name, Mode: header.Mode, ModTime: header.ModTime})
+			}
+			if exists {
 				continue
 			}
-			created = append(created, &tar.Header{Name: header.Name, Mode: header.Mode, ModTime: header.ModTime})
 		}
-		if err := unpackEntry(root, header, in); err != nil {
+		if err := u.entry(header, in); err != nil {
 			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
 		}
 	}
@@ -55,6 +102,18 @@ func Unpack(r io.Reader, dir string) error {
 		}
 	}
 	return nil
+}
+
+func explain(err error, first bool) error {
+	switch {
+	case first && errors.Is(err, io.EOF):
+		return errors.New("the input is empty: give a tar archive")
+	case first && (errors.Is(err, tar.ErrHeader) || errors.Is(err, io.ErrUnexpectedEOF)):
+		return errors.New("the input is not a tar archive: pack it with tar, or name the file itself as the source")
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF):
+		return errors.New("the archive is cut short, so only its first part was copied")
+	}
+	return fmt.Errorf("read the archive: %w", err)
 }
 
 const maxName = 4096
@@ -76,7 +135,11 @@ func checkEntry(header *tar.Header) error {
 	return nil
 }
 
-func unpackEntry(root *os.Root, header *tar.Header, content io.Reader) error {
+func (u *unpacker) entry(header *tar.Header, content io.Reader) error {
+	root := u.root
+	if header.Typeflag != tar.TypeReg {
+		u.closeParent() // a new link may change where its name leads
+	}
 	var create func() error
 	switch header.Typeflag {
 	case tar.TypeDir:
@@ -86,7 +149,7 @@ func unpackEntry(root *os.Root, header *tar.Header, content io.Reader) error {
 	case tar.TypeLink:
 		create = func() error { return root.Link(header.Linkname, header.Name) }
 	case tar.TypeReg:
-		create = func() error { return writeFile(root, header, content) }
+		create = func() error { return u.writeFile(header, content) }
 	default:
 		return nil
 	}
@@ -114,16 +177,32 @@ func removeFile(root *os.Root, name string) error {
 	return root.Remove(name)
 }
 
-func writeFile(root *os.Root, header *tar.Header, content io.Reader) error {
-	file, err := root.OpenFile(header.Name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+func (u *unpacker) writeFile(header *tar.Header, content io.Reader) error {
+	if dir := filepath.Dir(header.Name); u.parent == nil || dir != u.parentName {
+		u.closeParent()
+		parent, err := u.root.OpenFile(dir, unix.O_PATH|unix.O_DIRECTORY, 0)
+		if err != nil {
+			return err
+		}
+		u.parent, u.parentName = parent, dir
+	}
+	// O_EXCL follows no link, and the name has one element, so this stays inside.
+	parent, name := int(u.parent.Fd()), filepath.Base(header.Name)
+	fd, err := unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600)
 	if err != nil {
 		return err
 	}
-	_, err = io.Copy(file, content)
-	if err := errors.Join(err, file.Close()); err != nil {
+	_, err = io.CopyBuffer(descriptor(fd), content, u.buffer)
+	if err := errors.Join(err, unix.Fchmod(fd, uint32(header.Mode&0o777)), unix.Close(fd)); err != nil {
 		return err
 	}
-	return setAttributes(root, header)
+	modified := unix.Timespec{Sec: header.ModTime.Unix(), Nsec: int64(header.ModTime.Nanosecond())}
+	return unix.UtimesNanoAt(parent, name, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func (u *unpacker) closeParent() {
+	_ = u.parent.Close() // it may be nil
+	u.parent = nil
 }
 
 func setAttributes(root *os.Root, header *tar.Header) error {

@@ -1,3 +1,5 @@
+//go:build linux
+
 // Package transfer gives copies into and out of a sandbox the meaning that they
 // have for cp -R. It runs as the caller, so root never opens a caller's path.
 package transfer
@@ -13,9 +15,11 @@ import (
 	"path"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/archive"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/stream"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -41,10 +45,18 @@ func In(ctx context.Context, sandbox Sandbox, source, destination string) error 
 	}
 	if kind == wire.Directory || !info.IsDir() && strings.HasSuffix(destination, "/") {
 		destination = path.Join(destination, topName(source))
+		if kind, err = sandbox.Stat(ctx, destination); err != nil {
+			return err
+		}
 	}
 	if info.IsDir() {
 		return pipe(
-			func(w io.Writer) error { return archive.Pack(w, source+"/.") },
+			func(w io.Writer) error {
+				if kind == wire.Missing {
+					return archive.PackNew(w, source)
+				}
+				return archive.Pack(w, source+"/.")
+			},
 			func(r io.Reader) error { return sandbox.CopyIn(ctx, destination, r) })
 	}
 	if !info.Mode().IsRegular() {
@@ -53,6 +65,26 @@ func In(ctx context.Context, sandbox Sandbox, source, destination string) error 
 	return pipe(
 		func(w io.Writer) error { return packFile(w, source, path.Base(destination), info) },
 		func(r io.Reader) error { return sandbox.CopyIn(ctx, path.Dir(destination), r) })
+}
+
+// InArchive unpacks a tar archive, plain or compressed, into a directory of the sandbox.
+func InArchive(ctx context.Context, sandbox Sandbox, input io.Reader, destination string) error {
+	// Telling the format waits for input, so it is part of the copy and its timeout.
+	return sandbox.CopyIn(ctx, destination, lateReader(sync.OnceValues(func() (io.Reader, error) {
+		plain, _, err := stream.Decompress(input)
+		return plain, err
+	})))
+}
+
+// lateReader gets its reader at the first read.
+type lateReader func() (io.Reader, error)
+
+func (open lateReader) Read(p []byte) (int, error) {
+	r, err := open()
+	if err != nil {
+		return 0, err
+	}
+	return r.Read(p)
 }
 
 func packFile(w io.Writer, source, name string, info fs.FileInfo) error {
@@ -99,13 +131,16 @@ func Out(ctx context.Context, sandbox Sandbox, source, destination string) error
 			func(w io.Writer) error { return sandbox.CopyOut(ctx, source, w) },
 			func(r io.Reader) error { return unpackFile(r, source, destination) })
 	}
-	if err := os.Mkdir(destination, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	unpack := archive.UnpackNew
+	if err := os.Mkdir(destination, 0o700); errors.Is(err, fs.ErrExist) {
+		unpack = archive.Unpack
+	} else if err != nil {
 		return err
 	}
 	return pipe(
 		func(w io.Writer) error { return sandbox.CopyOut(ctx, source+"/.", w) },
 		func(r io.Reader) error {
-			if err := archive.Unpack(r, destination); err != nil {
+			if err := unpack(r, destination); err != nil {
 				return errors.New(spec.Printable(err.Error())) // it quotes the sandbox's names
 			}
 			return nil

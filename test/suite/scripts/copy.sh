@@ -38,6 +38,37 @@ exits 125 sandfleet cp repo/build copy:/etc/build
 has err 'permission denied'
 echo 'not an archive' | exits 125 sandfleet cp - copy:/tmp
 
+# A new directory gets the mode and time of its source, and one that exists keeps its own.
+mkdir -m 700 private
+touch -d @1000000000 private
+sandfleet cp private copy:/private
+sandfleet cp private copy:/tmp
+sandfleet cp private/. copy:/src
+prints $'700 1000000000\n700 1000000000' sandfleet exec copy -- stat -c '%a %Y' /private /tmp/private
+prints 755 sandfleet exec copy -- stat -c %a /src
+sandfleet cp copy:/private private-back
+sandfleet cp copy:/private/. into
+prints '700 1000000000' stat -c '%a %Y' private-back
+prints 755 stat -c %a into
+
+tar -C repo -cz lib | sandfleet cp - copy:/gzip
+sandfleet exec copy -- cmp /gzip/lib/data /src/lib/data
+exits 125 sandfleet cp - copy:/tmp </dev/null
+has err 'input is empty'
+tar -C repo -cf whole.tar build
+head -c 1024 whole.tar >cut.tar
+exits 125 sandfleet cp - copy:/tmp <cut.tar
+has err 'cut short'
+
+# The whole root comes without the kernel's files. What cannot be read is named, after the rest.
+sandfleet cp copy:/. - | tar -t >names
+has names '^src/build$' '^proc/$'
+lacks names '^(proc|sys)/.'
+sandfleet exec copy -- sh -c 'mkdir /tmp/part && cd /tmp/part && touch closed later && chmod 0 closed'
+exits 125 sandfleet cp copy:/tmp/part part
+has err 'all but 1 .*/tmp/part/closed: permission denied'
+prints later ls part
+
 # A link that is copied out is never followed, by this copy or by a later one.
 mkdir outside landing
 sandfleet exec copy -- sh -c "mkdir -p /tmp/a /tmp/b/door && ln -s $PWD/outside /tmp/a/door && echo in >/tmp/b/door/file"
