@@ -28,6 +28,12 @@ func main() {
 	var options []tf6server.ServeOpt
 	if *debugger {
 		options = append(options, tf6server.WithManagedDebug())
+	} else {
+		// A Terraform that is killed cannot stop us, and our connections hold the hosts' locks.
+		go func() {
+			provider.WaitForParentExit()
+			os.Exit(1)
+		}()
 	}
 	err := tf6server.Serve("registry.terraform.io/sandfleet/sandfleet", p.Server, options...)
 	p.Close()

@@ -18,6 +18,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/resources"
 )
 
+const typeName = "sandfleet"
+
 // Provider serves one plan or one apply.
 type Provider struct {
 	version string
@@ -30,7 +32,7 @@ func New(version string) *Provider { return &Provider{version: version} }
 
 // Metadata implements provider.Provider.
 func (p *Provider) Metadata(_ context.Context, _ provider.MetadataRequest, resp *provider.MetadataResponse) {
-	resp.TypeName, resp.Version = "sandfleet", p.version
+	resp.TypeName, resp.Version = typeName, p.version
 }
 
 // Schema implements provider.Provider.
