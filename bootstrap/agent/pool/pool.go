@@ -8,13 +8,9 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"fmt"
-	"os"
 	"slices"
-	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -38,17 +34,23 @@ func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 	return differences
 }
 
-// Apply installs the agent that runs it, or on the way back from a failed
-// upgrade the one in the record. The proof is that the service answers.
+// Apply installs the agent that is running it. The rollback of a failed upgrade
+// installs the one in the record instead. The proof is that the service answers.
 func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error) {
 	pool, err := spec.Decode[spec.Pool](job.Record)
 	if err != nil {
 		return spec.Result{}, err
 	}
 	agent := spec.Digest(job.Record.Outputs[spec.OutputAgent])
-	if agent == "" {
+	rollback := agent != ""
+	if !rollback {
 		if err := checkRequire(pool.Require); err != nil {
 			return spec.Result{}, err
+		}
+		if job.Previous == nil {
+			if err := checkNewHost(); err != nil {
+				return spec.Result{}, err
+			}
 		}
 		if agent, err = installSelf(); err != nil {
 			return spec.Result{}, spec.Fail("install the agent", err, "")
@@ -57,6 +59,11 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	outputs, err := ensureGroups(ctx, pool.Access)
 	if err != nil {
 		return spec.Result{}, err
+	}
+	for output, name := range groupsByOutput(pool.Access) {
+		if err := checkGroupCanRun(ctx, name, outputs[output], agent); err != nil && !rollback {
+			return spec.Result{}, err
+		}
 	}
 	if err := errors.Join(makeDirectories(), link(agent)); err != nil {
 		return spec.Result{}, spec.Fail("install the agent", err, "")
@@ -75,31 +82,10 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	return spec.Result{Outputs: outputs, Uses: []string{bundle(agent)}}, nil
 }
 
-func checkRequire(require spec.Require) error {
-	facts, err := capacity.Facts()
-	if unmet := require.Unmet(facts); err == nil && len(unmet) > 0 {
-		return spec.Fail("check the pool's requirements", errors.New(strings.Join(unmet, "; ")), "Use a host that meets them, or ask for less in `require`.")
-	}
-	return err
-}
-
-// makeDirectories keeps images, which may be private, from other users.
-func makeDirectories() error {
-	return errors.Join(os.MkdirAll(layout.Data, 0o755), os.MkdirAll(layout.Images, 0o700), os.MkdirAll(layout.Blobs, 0o700))
-}
-
-// Remove deletes the agent last, so that an interrupted removal can be repeated.
+// Remove implements subject.Subject.
 func (Subject) Remove(ctx context.Context, _ spec.Record) error {
-	if err := errors.Join(service.Remove(ctx), removeGroups(ctx), unlink(), store.RemoveStaged(layout.Command)); err != nil {
+	if err := errors.Join(service.Remove(ctx), removeGroups(ctx), unlink()); err != nil {
 		return err
 	}
-	for _, dir := range []string{layout.Data, layout.Run, layout.Programs} {
-		// A directory that its owner made a mount point is emptied, and stays.
-		if err := os.RemoveAll(dir); err != nil {
-			if left, _ := os.ReadDir(dir); len(left) > 0 {
-				return fmt.Errorf("delete %s: %w", dir, err)
-			}
-		}
-	}
-	return nil
+	return removeDirectories()
 }

@@ -4,10 +4,9 @@ package pool
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
@@ -37,10 +36,12 @@ func installSelf() (spec.Digest, error) {
 	})
 }
 
-// delivery returns the file that this program was delivered as, if it was.
+// delivery returns this program's file, if it is one that the provider has just
+// uploaded and not an installed agent.
 func delivery() (string, bool) {
 	self, err := os.Executable()
-	return self, err == nil && filepath.Dir(self) == layout.Agents
+	agents, _ := filepath.EvalSymlinks(layout.Agents) // as the kernel gives our own path
+	return self, err == nil && filepath.Dir(self) == agents
 }
 
 // Running returns the digest of this program if it is the installed agent and
@@ -65,32 +66,8 @@ func runs(process string, agent spec.Digest) bool {
 // made for it if nothing else came of the session.
 func DiscardDelivery() {
 	if self, ok := delivery(); ok {
-		for _, path := range []string{self, layout.Agents, layout.Programs} {
-			_ = os.Remove(path)
-		}
+		_ = os.Remove(self)
+		// Unlike os.Remove, this spares a symbolic link that the owner made.
+		_, _ = syscall.Rmdir(layout.Agents), syscall.Rmdir(layout.Programs)
 	}
-}
-
-func link(agent spec.Digest) error {
-	if _, err := os.Lstat(layout.Command); !errors.Is(err, fs.ErrNotExist) && !store.LinksTo(layout.Agent, layout.Command) {
-		return spec.Fail("", fmt.Errorf("%s exists and is not ours", layout.Command), "Move it out of the way.")
-	}
-	return errors.Join(store.Link(program(agent), layout.Agent), store.Link(layout.Agent, layout.Command))
-}
-
-func linkDifferences(agent spec.Digest) []string {
-	var differences []string
-	for _, l := range [][2]string{{program(agent), layout.Agent}, {layout.Agent, layout.Command}} {
-		if !store.LinksTo(l[0], l[1]) {
-			differences = append(differences, l[1]+" does not lead to the agent")
-		}
-	}
-	return differences
-}
-
-func unlink() error {
-	if !store.LinksTo(layout.Agent, layout.Command) {
-		return nil
-	}
-	return store.Remove(layout.Command)
 }

@@ -27,7 +27,7 @@ import (
 // Subject implements subject.Subject and subject.Resolver.
 type Subject struct{}
 
-// Observe checks the link. The engine checks the bundle that it leads to.
+// Observe checks the link. The reconciler checks the bundle that it leads to.
 func (Subject) Observe(_ context.Context, record spec.Record) []string {
 	link, target := layout.Image(record.Name), filepath.Join(record.Outputs["dir"], spec.ImageExt4)
 	if !store.LinksTo(target, link) {
@@ -43,7 +43,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err != nil {
 		return spec.Result{}, err
 	}
-	// Going back to an earlier record must need neither its registry nor its builder.
+	// A rollback to an earlier record must need neither its registry nor its builder.
 	result := job.Record.Result
 	if dir := result.Outputs["dir"]; dir == "" || len(store.Verify(dir)) > 0 {
 		if result, err = provide(ctx, job, want); err != nil {

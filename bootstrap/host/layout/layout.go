@@ -13,6 +13,10 @@ var (
 	Launchers string
 	// Command is a link to Agent that puts it on the PATH.
 	Command string
+	// SudoCommand is a second such link, for a sudo whose PATH lacks the first.
+	SudoCommand string
+	// Sudoers holds patterns for the files that can set that PATH.
+	Sudoers []string
 )
 
 // Data that outlives a reboot.
@@ -68,6 +72,8 @@ func SetRoot(root string) {
 	Runtimes = Programs + "/runtimes"
 	Launchers = Programs + "/engines"
 	Command = root + "/usr/local/bin/sandfleet"
+	SudoCommand = root + "/usr/bin/sandfleet"
+	Sudoers = []string{root + "/etc/sudoers*", root + "/etc/sudoers.d/*", root + "/usr/etc/sudoers"}
 
 	Data = root + "/var/lib/sandfleet"
 	Records = Data + "/records"
