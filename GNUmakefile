@@ -44,7 +44,7 @@ test-kvm: ## Run the slow tests on an emulated host with KVM (root)
 	go test -tags kvm -timeout 60m -v $(TESTFLAGS) ./test/kvm/...
 
 bench: ## Measure sandfleet against the usual tools (root)
-	go run ./test/prepare engines python tools
+	go run ./test/prepare
 	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 60m $(TESTFLAGS) ./test/bench/...
 
 demo: ## Apply the quickstart to three lab hosts and run sandboxes there (root or sudo)

@@ -12,9 +12,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"strings"
-	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
 const (
@@ -23,6 +23,8 @@ const (
 	buildPrefix   = "provider"
 	// mirrorVersion is the version under which the mirror offers the build.
 	mirrorVersion = "0.0.1"
+	// keptBuilds bounds the cache: every edit of the sources makes a new build.
+	keptBuilds = 12
 )
 
 // build returns a directory with the agent, a filesystem mirror that holds the
@@ -39,13 +41,13 @@ func build(root string) (string, error) {
 			return err
 		}
 		defer unlock()
-		pruneBuilds(filepath.Dir(staging))
+		cache.Prune(buildPrefix, keptBuilds)
 		return compile(root, staging)
 	})
 	if err != nil {
 		return "", err
 	}
-	return dir, os.Chtimes(dir, time.Time{}, time.Now())
+	return dir, cache.Hold(dir)
 }
 
 func compile(root, staging string) error {
@@ -56,7 +58,7 @@ func compile(root, staging string) error {
 		{"cp", filepath.Join("bin", agentName), staging},
 	} {
 		cmd := exec.Command(argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
+		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0", lab.FastCompiler)
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", strings.Join(argv, " "), err, out)
 		}
@@ -102,14 +104,4 @@ func hashSources(root string) (string, error) {
 		}
 	}
 	return fmt.Sprintf("%x", hash.Sum(nil)), nil
-}
-
-// pruneBuilds removes builds that no test has started with for a while.
-func pruneBuilds(cacheRoot string) {
-	builds, _ := filepath.Glob(filepath.Join(cacheRoot, buildPrefix+"-*"))
-	for _, dir := range builds {
-		if info, err := os.Stat(dir); err == nil && time.Since(info.ModTime()) > 24*time.Hour {
-			_ = os.RemoveAll(dir)
-		}
-	}
 }

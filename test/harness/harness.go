@@ -36,18 +36,18 @@ const (
 
 // Main builds the provider, unless these sources were built before, and then
 // calls [lab.Main].
-func Main(m lab.Runner, layers ...lab.Layer) {
+func Main(m lab.Runner, parts ...lab.Part) {
 	if !lab.Entered() {
-		if err := Prepare(layers...); err != nil {
+		if err := Prepare(parts...); err != nil {
 			fmt.Fprintln(os.Stderr, "harness:", err)
 			os.Exit(1)
 		}
 	}
-	lab.Main(m, layers...)
+	lab.Main(m, parts...)
 }
 
 // Prepare does the slow part of [Main], all at once.
-func Prepare(layers ...lab.Layer) error {
+func Prepare(parts ...lab.Part) error {
 	out, err := exec.Command("go", "env", "GOMOD").Output()
 	if err != nil {
 		return fmt.Errorf("find the module: %w", err)
@@ -66,7 +66,7 @@ func Prepare(layers ...lab.Layer) error {
 	export(buildVariable, build)
 	export(toolVariable, findTool)
 	if os.Geteuid() == 0 {
-		group.Go(func() error { return lab.Prepare(layers...) })
+		group.Go(func() error { return lab.Prepare(parts...) })
 	}
 	if err := group.Wait(); err != nil {
 		return err

@@ -10,7 +10,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,30 +19,19 @@ func (h *Host) root() string   { return filepath.Join(h.dir, "root") }
 func (h *Host) upper() string  { return filepath.Join(h.dir, "upper") }
 func (h *Host) varLib() string { return filepath.Join(h.dir, "lib") }
 
-// lowers lists the read-only parts of the host's root, topmost first.
-func (h *Host) lowers() []string {
-	dirs := []string{current.skeleton}
-	for _, layer := range []Layer{Engines, Tools, Python, Clients} {
-		if slices.Contains(h.layers, layer) {
-			dirs = append(dirs, current.Assets.Layers[layer])
-		}
-	}
-	return append(dirs, current.Assets.Base)
-}
-
 func (h *Host) createDisk() error {
-	for _, layer := range h.layers {
-		if current.Assets.Layers[layer] == "" {
-			return fmt.Errorf("pass the %s layer to Main too, so that it is built while there is a network", layer)
-		}
+	lowers, err := layerDirs(h.layers)
+	if err != nil {
+		return err
 	}
+	h.lowers = append([]string{current.skeleton}, lowers...)
 	work := filepath.Join(h.dir, "work")
 	for _, dir := range []string{h.root(), h.upper(), h.varLib(), work} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return err
 		}
 	}
-	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", strings.Join(h.lowers(), ":"), h.upper(), work)
+	options := fmt.Sprintf("lowerdir=%s,upperdir=%s,workdir=%s", strings.Join(h.lowers, ":"), h.upper(), work)
 	if !h.durable {
 		options += ",volatile"
 	}
@@ -93,6 +81,12 @@ func (h *Host) personalize() error {
 		return err
 	}
 	h.HostKey = key.Public
+	if h.networkd {
+		config := fmt.Sprintf("[Match]\nName=eth0\n\n[Network]\nAddress=%s/24\nAddress=%s/64\nGateway=%s\nGateway=%s\n", h.Address, h.Address6, Gateway, Gateway6)
+		if err := writeFile(filepath.Join(h.root(), "etc/systemd/network/eth0.network"), config, 0o644); err != nil {
+			return err
+		}
+	}
 	id := make([]byte, 16)
 	_, _ = rand.Read(id)
 	return errors.Join(

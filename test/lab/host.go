@@ -26,6 +26,7 @@ type Host struct {
 	settings
 	number  int
 	dir     string
+	lowers  []string // the read-only parts of its root, topmost first
 	durable bool
 	running *boot
 	fresh   snapshot

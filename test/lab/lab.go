@@ -65,10 +65,10 @@ type world struct {
 var current *world
 
 // Main prepares what is not cached yet, runs m inside a new lab, and exits.
-// Hosts can use only the layers that are named here. Without root, m runs
+// Tests can use only the parts that are named here. Without root, m runs
 // where it is and the tests that need the lab skip.
-func Main(m Runner, layers ...Layer) {
-	code, err := runStage(m, layers)
+func Main(m Runner, parts ...Part) {
+	code, err := runStage(m, parts)
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "lab:", err)
 		code = 1
@@ -76,7 +76,7 @@ func Main(m Runner, layers ...Layer) {
 	os.Exit(code)
 }
 
-func runStage(m Runner, layers []Layer) (int, error) {
+func runStage(m Runner, parts []Part) (int, error) {
 	switch dir := os.Getenv(dirVariable); {
 	case os.Geteuid() != 0:
 		return m.Run(), nil
@@ -90,7 +90,7 @@ func runStage(m Runner, layers []Layer) (int, error) {
 		current = w
 		return m.Run(), nil
 	default:
-		return runOutside(layers)
+		return runOutside(parts)
 	}
 }
 

@@ -47,7 +47,7 @@ func (h *Host) snapshotFiles(s snapshot) {
 }
 
 func (h *Host) originalFile(name string) (string, bool) {
-	for _, lower := range h.lowers() {
+	for _, lower := range h.lowers {
 		if description, ok := describeFile(filepath.Join(lower, name)); ok {
 			return description, true
 		}

@@ -8,14 +8,15 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync"
 )
 
-// The releases that a mirror offers. All hold the same programs.
+// The releases that a mirror offers.
 const (
 	GVisorVersion      = "20261116.0" // archives only, as upstream publishes today
-	GVisorLooseVersion = "20260601.0" // loose programs only, as it did before
+	GVisorLooseVersion = "20260601.0" // the loose programs of [OldGVisor], if the lab has it
 )
 
 // A Mirror is an HTTPS file server that starts with gVisor's releases, laid out
@@ -36,13 +37,19 @@ func NewMirror(t T) *Mirror {
 	m.URL = "https://" + m.Name
 	m.GVisorURL = m.URL + releases
 	arch := map[string]string{"amd64": "x86_64", "arm64": "aarch64"}[runtime.GOARCH]
-	for version, names := range map[string][]string{GVisorVersion: {GVisorBzip2, GVisorZstd}, GVisorLooseVersion: {Runsc, Shim}} {
+	offer := func(version string, gvisor GVisor, names ...string) {
+		dir, err := current.Assets.find(gvisor)
+		if err != nil {
+			return // this lab was not asked to build it
+		}
 		for _, name := range names {
 			for _, file := range []string{name, name + ".sha512"} {
-				m.Serve(fmt.Sprintf("%s/%s/%s/%s", releases, version, arch, file), GVisorFile(t, file))
+				m.Serve(fmt.Sprintf("%s/%s/%s/%s", releases, version, arch, file), filepath.Join(dir, file))
 			}
 		}
 	}
+	offer(GVisorVersion, currentGVisor, GVisorBzip2, GVisorZstd)
+	offer(GVisorLooseVersion, OldGVisor, Runsc, Shim)
 	m.HTTPS(t, 443, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if file, ok := m.files.Load(r.URL.Path); ok {
 			http.ServeFile(w, r, file.(string))

@@ -25,7 +25,7 @@ const (
 
 // manifest is what the process outside the namespaces made for those inside.
 type manifest struct {
-	Assets  assets
+	Assets  *assets
 	Cgroups cgroups
 }
 
@@ -39,9 +39,9 @@ func (w *world) readManifest() error {
 
 // runOutside starts this program again in new namespaces, and afterwards
 // removes the two things that outlive them: a directory and cgroups.
-func runOutside(layers []Layer) (code int, err error) {
+func runOutside(parts []Part) (code int, err error) {
 	w := &world{}
-	if w.Assets, err = prepare(layers); err != nil {
+	if w.Assets, err = prepare(parts); err != nil {
 		return 0, err
 	}
 	sweepAbandoned()

@@ -17,6 +17,7 @@ type settings struct {
 	cpus      float64
 	diskMiB   int
 	groups    []string
+	networkd  bool
 	edits     []func(root string) error
 }
 
@@ -60,5 +61,38 @@ func Groups(groups ...string) Option {
 func Enable(unit string) Option {
 	return BeforeBoot(func(root string) error {
 		return os.Symlink("/lib/systemd/system/"+unit, filepath.Join(root, "etc/systemd/system/multi-user.target.wants", unit))
+	})
+}
+
+// Networkd has systemd-networkd configure the host's link, with the addresses
+// and routes that it has anyway.
+func Networkd() Option {
+	return option(func(s *settings) {
+		s.networkd = true
+		Enable("systemd-networkd.service").apply(s)
+	})
+}
+
+// Resolved sends the host's lookups through systemd-resolved's stub. It needs
+// [Tools] or [Debian13Tools].
+func Resolved() Option {
+	return option(func(s *settings) {
+		Enable("systemd-resolved.service").apply(s)
+		File("/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nDNS="+Resolver+"\nFallbackDNS=\n", 0o644).apply(s)
+		link("/etc/resolv.conf", "../run/systemd/resolve/stub-resolv.conf").apply(s)
+	})
+}
+
+// SudoRS makes sudo-rs the host's sudo, as on Ubuntu since 25.10. It needs
+// [Debian13Tools].
+func SudoRS() Option { return link("/usr/bin/sudo", "sudo-rs") }
+
+// link replaces the file at path with a symbolic link.
+func link(path, target string) Option {
+	return BeforeBoot(func(root string) error {
+		if err := os.Remove(filepath.Join(root, path)); err != nil {
+			return err
+		}
+		return os.Symlink(target, filepath.Join(root, path))
 	})
 }

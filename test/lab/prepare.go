@@ -3,7 +3,6 @@
 package lab
 
 import (
-	_ "embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,38 +10,21 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 
 	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
 )
 
-// A Layer is a set of packages on top of the plain host, which has only
-// systemd, sshd and sudo. Its services are installed but not enabled.
-type Layer string
-
-// The layers. Each is an [Option] too.
-const (
-	Clients Layer = "clients" // curl, git and Python, to mount into sandboxes
-	Engines Layer = "engines" // Docker, containerd, Podman
-	Python  Layer = "python"  // what Ansible needs on a host
-	Tools   Layer = "tools"   // nft, ip, curl, tcsh, fish, systemd-resolved, D-Bus
-)
-
-var basePackages = []string{"systemd", "systemd-sysv", "openssh-server", "sudo"}
-
-// An apt pattern stands for a package that only some releases split off.
-var layerPackages = map[Layer][]string{
-	Clients: {"curl", "git", "python3"},
-	Engines: {"docker.io", "?exact-name(docker-cli)", "containerd", "podman", "containernetworking-plugins", "iptables", "dbus"},
-	Python:  {"python3", "nftables"},
-	Tools:   {"nftables", "iproute2", "curl", "tcsh", "fish", "?exact-name(systemd-resolved)", "dbus"},
+// A Part is something that is slow to make, and so is built only for the labs
+// that name it: a [Layer] or a [GVisor].
+type Part interface {
+	id() string
+	build(made *assets) error
 }
 
-// machinePackages maps each program that tests run on this machine to the
-// package that has it.
+// machinePackages maps each program or file that tests use on this machine to
+// the package that has it.
 var machinePackages = map[string]string{
 	"busybox":        "busybox-static",
 	"bzip2":          "bzip2",
@@ -55,62 +37,57 @@ var machinePackages = map[string]string{
 	"systemd-nspawn": "systemd-container",
 	"umoci":          "umoci",
 	"zstd":           "zstd",
-}
 
-//go:embed rootfs.sh
-var rootfsScript string
+	"gcc":                        "gcc",
+	"/usr/include/linux/prctl.h": "linux-libc-dev",
+	"/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
+}
 
 // assets are the cached directories that a lab is made from.
 type assets struct {
-	Base   string
-	Layers map[Layer]string
-	GVisor string
+	mu   sync.Mutex
+	Dirs map[string]string // by the part's id
 }
 
-// Prepare installs and builds what a lab with these layers needs. [Main] does
+func (a *assets) add(part Part, dir string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.Dirs[part.id()] = dir
+}
+
+func (a *assets) find(part Part) (string, error) {
+	dir, ok := a.Dirs[part.id()]
+	if !ok {
+		return "", fmt.Errorf("pass %s to Main too, so that it is built while there is a network", part.id())
+	}
+	return dir, nil
+}
+
+// Prepare installs and builds what a lab with these parts needs. [Main] does
 // so too, but there it counts against the test binary's timeout.
-func Prepare(layers ...Layer) error {
-	_, err := prepare(layers)
+func Prepare(parts ...Part) error {
+	_, err := prepare(parts)
 	return err
 }
 
-func prepare(layers []Layer) (assets, error) {
-	made := assets{Layers: map[Layer]string{}}
-	for _, layer := range layers {
-		if layerPackages[layer] == nil {
-			return made, fmt.Errorf("no layer is called %q", layer)
-		}
-	}
+func prepare(parts []Part) (*assets, error) {
 	if err := Install(machinePackages); err != nil {
-		return made, err
+		return nil, err
 	}
+	parts = append([]Part{plainHost}, parts...)
+	if !slices.ContainsFunc(parts, func(part Part) bool { return part.id() == currentGVisor.id() }) {
+		parts = append(parts, currentGVisor)
+	}
+	made := &assets{Dirs: map[string]string{}}
 	var group errgroup.Group
-	group.Go(func() (err error) {
-		made.GVisor, err = buildGVisor()
-		return err
-	})
-	group.Go(func() (err error) {
-		if made.Base, err = buildRoot("base", basePackages, "base"); err != nil {
-			return err
-		}
-		var mu sync.Mutex
-		for _, layer := range layers {
-			group.Go(func() error {
-				dir, err := buildRoot(string(layer), layerPackages[layer], "layer", made.Base)
-				mu.Lock()
-				defer mu.Unlock()
-				made.Layers[layer] = dir
-				return err
-			})
-		}
-		return nil
-	})
-	err := group.Wait()
-	return made, err
+	for _, part := range parts {
+		group.Go(func() error { return part.build(made) })
+	}
+	return made, group.Wait()
 }
 
 // Install installs the packages, given by program, whose program is not on
-// PATH. It needs the machine's network: see [Entered].
+// PATH. An absolute path stands for any file. It needs the machine's network: see [Entered].
 func Install(packages map[string]string) error {
 	if len(missingPackages(packages)) == 0 {
 		return nil
@@ -136,29 +113,15 @@ func missingPackages(packages map[string]string) []string {
 	var missing []string
 	for program, name := range packages {
 		path, err := exec.LookPath(program)
+		if filepath.IsAbs(program) {
+			_, err = os.Stat(program)
+		}
 		if err != nil || (strings.HasSuffix(name, "-static") && dynamic(path)) {
 			missing = append(missing, name)
 		}
 	}
 	slices.Sort(missing)
 	return slices.Compact(missing)
-}
-
-func buildRoot(name string, packages []string, kind string, args ...string) (string, error) {
-	release, err := os.ReadFile("/etc/os-release")
-	if err != nil {
-		return "", err
-	}
-	dir, err := cache.Dir(cache.Key("host-"+name, slices.Concat([]string{string(release)}, args, packages)...), func(staging string) error {
-		announce("building the hosts' %s image in %s, once: %s", name, filepath.Dir(staging), strings.Join(packages, " "))
-		cmd := exec.Command("sh", slices.Concat([]string{"-c", rootfsScript, "rootfs.sh", kind, staging}, args, packages)...)
-		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
-		if err := quietly(cmd); err != nil {
-			return fmt.Errorf("build the hosts' %s image: %w", name, err)
-		}
-		return nil
-	})
-	return filepath.Join(dir, "root"), err
 }
 
 func announce(format string, args ...any) {

@@ -93,8 +93,8 @@ func TestDocker(t *testing.T) {
 
 	t.Run("a running container keeps its release and its filter", func(t *testing.T) {
 		host.Run(t, "docker run -d --name old --restart=always --runtime=runsc "+image)
-		loose := strings.ReplaceAll(register(t, "docker = { unfiltered = true }"), lab.GVisorZstd, lab.Runsc)
-		tf.Write(t, pool, loose)
+		repacked := strings.ReplaceAll(register(t, "docker = { unfiltered = true }"), lab.GVisorZstd, lab.GVisorBzip2)
+		tf.Write(t, pool, repacked)
 		tf.Apply(t)
 		if count := host.Run(t, "ls /opt/sandfleet/runtimes | wc -l"); count != "2" {
 			t.Errorf("%s releases are installed, want 2", count)

@@ -12,7 +12,7 @@ import (
 )
 
 const buildModestShim = `
-cp -r "$(go mod download -json gvisor.dev/gvisor@` + lab.GVisorSource + ` | sed -n 's/^\t"Dir": "\(.*\)",$/\1/p')" source
+cp -r "$(go mod download -json gvisor.dev/gvisor@` + lab.OldGVisorSource + ` | sed -n 's/^\t"Dir": "\(.*\)",$/\1/p')" source
 chmod -R u+w source
 sed -i 's/oomScoreMaxKillable = -999/oomScoreMaxKillable = 0/' source/pkg/shim/v1/service.go
 CGO_ENABLED=0 go -C source build -trimpath -buildvcs=false -o ../shim ./shim

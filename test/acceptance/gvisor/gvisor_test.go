@@ -16,9 +16,12 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
+func TestMain(m *testing.M) { harness.Main(m, lab.OldGVisor) }
 
-const address = "sandfleet_gvisor_runtime.test"
+const (
+	address  = "sandfleet_gvisor_runtime.test"
+	sidecars = "gvisor-bin/gvisor-proc-umounter gvisor-bin/gvisor-sentry-prewarmer gvisor-bin/gvisor_sentry gvisor-bin/runsc-fd-parking"
+)
 
 func gvisor(lines ...string) string {
 	return "resource \"sandfleet_gvisor_runtime\" \"test\" {\n  pool = sandfleet_host_pool.test.ref\n  " + strings.Join(lines, "\n  ") + "\n}\n"
@@ -74,7 +77,7 @@ func TestVersionIsPinned(t *testing.T) {
 
 	tf.Write(t, harness.Provider(t), harness.Pool(hosts[:1]), byVersion(mirror, "release-"+lab.GVisorVersion))
 	tf.Apply(t)
-	if got, want := installed(t, hosts[0]), "containerd-shim-runsc-v1 gvisor-bin/sidecar runsc"; got != want {
+	if got, want := installed(t, hosts[0]), "containerd-shim-runsc-v1 "+sidecars+" runsc"; got != want {
 		t.Errorf("installed %q, want %q", got, want)
 	}
 	download := mirror.Requests(lab.GVisorZstd + ".sha512")
@@ -113,7 +116,7 @@ func TestInstalledRuntime(t *testing.T) {
 	t.Parallel()
 	host, mirror := lab.NewHost(t), lab.NewMirror(t)
 	base := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + harness.Image(t) + harness.Profile("evidence = true")
-	loose := lab.GVisorFile(t, lab.Runsc)
+	loose := lab.OldGVisor.File(t, lab.Runsc)
 	tf := harness.New(t, base, byURL(mirror.Serve("/loose", loose), lab.Checksum(t, loose)))
 	tf.Apply(t)
 	assertRuns := func(t *testing.T) {
@@ -174,7 +177,7 @@ func TestInstalledRuntime(t *testing.T) {
 		archive := lab.GVisorFile(t, lab.GVisorBzip2)
 		tf.Write(t, base, byURL(mirror.Serve("/gvisor", archive), lab.Checksum(t, archive)))
 		tf.Apply(t)
-		if got, want := installed(t, host), "containerd-shim-runsc-v1 gvisor-bin/sidecar runsc runsc"; got != want {
+		if got, want := installed(t, host), "containerd-shim-runsc-v1 "+sidecars+" runsc runsc"; got != want {
 			t.Errorf("installed %q, want both releases: %q", got, want)
 		}
 		host.Run(t, "sandfleet exec old -- test -e kept && sandfleet kill old")

@@ -75,7 +75,7 @@ ssh_args = -F none -o ControlMaster=auto -o ControlPersist=60s -o KexAlgorithms=
 // play runs the playbook, which must make that many changes on every host.
 func (a *ansible) play(b *testing.B, changes int) error {
 	b.Helper()
-	cmd := exec.Command("ansible-playbook", "testdata/playbook.yml", "-e", "run="+a.strategy, "-e", "runsc="+lab.GVisorFile(b, lab.Runsc))
+	cmd := exec.Command("ansible-playbook", "testdata/playbook.yml", "-e", "run="+a.strategy, "-e", "runsc="+lab.OldGVisor.File(b, lab.Runsc))
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + a.dir, "LC_ALL=C.UTF-8", "ANSIBLE_CONFIG=" + filepath.Join(a.dir, "ansible.cfg")}
 	result := lab.Capture(b, cmd)
 	if result.Code != 0 || strings.Count(result.Stdout, fmt.Sprintf("changed=%d ", changes)) != len(a.hosts) {

@@ -22,7 +22,7 @@ const policy = `allow = [{ cidrs = ["198.51.100.0/24"], ports = [443] }]`
 // install runsc, load a ruleset and run one sandbox.
 func BenchmarkHosts(b *testing.B) {
 	hosts := lab.NewHosts(b, size(b, "SANDFLEET_BENCH_HOSTS", 20), lab.Python, lab.Tools)
-	runsc := lab.GVisorFile(b, lab.Runsc)
+	runsc := lab.OldGVisor.File(b, lab.Runsc)
 	// Ansible changes all hosts at once. We still prove each change on one host first.
 	pool := harness.Pool(hosts, "rollout = { batch_percent = 100 }")
 	tf := harness.New(b, harness.Provider(b), pool, harness.Policy(policy), fmt.Sprintf(`

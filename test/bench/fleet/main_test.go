@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 	if os.Geteuid() == 0 && !lab.Entered() {
 		installAnsible()
 	}
-	harness.Main(m, lab.Python, lab.Tools)
+	harness.Main(m, lab.Python, lab.Tools, lab.OldGVisor)
 }
 
 // size reads a count from the environment.
