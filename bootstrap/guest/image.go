@@ -20,6 +20,7 @@ type imageConfig struct {
 	Env        []string `json:"env"`
 	User       string   `json:"user"`
 	WorkingDir string   `json:"working_dir"`
+	Volumes    []string `json:"volumes"`
 }
 
 func readImageConfig() (imageConfig, error) {

@@ -15,7 +15,7 @@ import (
 )
 
 // A change of owner copies a file into the writable layer, at every start. So only
-// a working directory within these bounds is given to the stand-in whole.
+// a directory within these bounds is given to the stand-in whole.
 const (
 	maxGivenEntries = 4096
 	maxGivenBytes   = 16 << 20
@@ -27,7 +27,10 @@ const (
 // runs in root's place. Each step is best effort: a profile may have mounted
 // something read-only there.
 func (u user) standInFor(image imageConfig) {
-	if dir := path.Join("/", image.WorkingDir); dir != "/" {
+	for _, dir := range append([]string{image.WorkingDir}, image.Volumes...) {
+		if dir = path.Join("/", dir); dir == "/" {
+			continue
+		}
 		openPathTo(path.Dir(dir))
 		_ = os.Chown(dir, int(u.uid), int(u.gid))
 		for _, name := range rootsEntries(dir) {

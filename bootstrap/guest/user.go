@@ -117,6 +117,9 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 	if err := errors.Join(u.makeDir(u.home), os.Chown(u.home, int(u.uid), int(u.gid))); err != nil {
 		return user{}, fmt.Errorf("create a home directory: %w", err)
 	}
+	for _, volume := range image.Volumes {
+		_ = u.makeDir(path.Join("/", volume)) // a file or a read-only mount may be in the way
+	}
 	// whoami, git and ssh fail for a user without a name. Everything else works,
 	// so a table that a profile has mounted read-only is no reason to stop.
 	_ = known.users.ensure("/etc/passwd", u.uid, fmt.Sprintf("%d::%s:/bin/sh", u.gid, u.home))

@@ -56,6 +56,8 @@ type ImageConfig struct {
 	Env        []string `json:"env,omitempty"`
 	User       string   `json:"user,omitempty"`
 	WorkingDir string   `json:"working_dir,omitempty"`
+	// Volumes are the directories that the image expects to write to, in order.
+	Volumes []string `json:"volumes,omitempty"`
 }
 
 // Manifest is one architecture's image, whatever it was read from.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"slices"
 	"strings"
 
@@ -204,6 +205,7 @@ func parseConfig(data []byte, layers int) (m spec.Manifest, p platform, err erro
 		Config struct {
 			Entrypoint, Cmd, Env []string
 			User, WorkingDir     string
+			Volumes              map[string]struct{}
 		} `json:"config"`
 		RootFS struct {
 			DiffIDs []spec.Digest `json:"diff_ids"`
@@ -219,6 +221,7 @@ func parseConfig(data []byte, layers int) (m spec.Manifest, p platform, err erro
 	}
 	c := file.Config
 	m.Config = spec.ImageConfig{Entrypoint: c.Entrypoint, Cmd: c.Cmd, Env: c.Env, User: c.User, WorkingDir: c.WorkingDir}
+	m.Config.Volumes = slices.Sorted(maps.Keys(c.Volumes))
 	for _, id := range file.RootFS.DiffIDs {
 		if err := checkDigest(id); err != nil {
 			return m, p, err
