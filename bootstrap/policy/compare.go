@@ -12,7 +12,8 @@ func (p *Policy) Gains(old *Policy) []string {
 	var gains []string
 	if p.audit && !old.audit {
 		gains = append(gains, "every public address and every name, because of audit mode")
-		p = &Policy{allow: p.allow, deny: p.deny}
+		enforcing := *p
+		enforcing.audit, p = false, &enforcing
 	}
 	found := findings{}
 	p.addressGains(old, found)
@@ -22,6 +23,9 @@ func (p *Policy) Gains(old *Policy) []string {
 	}
 	return gains
 }
+
+// Opens lists all that p allows, a phrase each.
+func (p *Policy) Opens() []string { return p.Gains(&Policy{}) }
 
 // findings gathers newly opened services by destination.
 type findings map[string]Services
@@ -64,7 +68,7 @@ func (p *Policy) addressGains(old *Policy, found findings) {
 // pattern stands for all the names below it that no narrower pattern singles out.
 func (p *Policy) nameGains(old *Policy, found findings) {
 	patterns := map[string]bool{}
-	for _, x := range []*index{&p.allow, &p.deny, &old.allow, &old.deny} {
+	for _, x := range []*index{&p.allow, &p.deny, &p.requests, &old.allow, &old.deny, &old.requests} {
 		for pattern := range x.byDomain {
 			patterns[pattern] = true
 		}
@@ -77,6 +81,14 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 	}
 	byAddress = byAddress.merged()
 	for name := range patterns {
+		p.requestGains(old, name, found)
+		if old.Inspects(name) {
+			guarded := Services{TCP: old.inspectedPorts}
+			if p.Inspects(name) {
+				guarded = guarded.without(Services{TCP: p.inspectedPorts})
+			}
+			found.add(name+" uninspected, if a CIDR rule covers its address", guarded.within(byAddress))
+		}
 		compare := func(where string, addr netip.Addr, guard *guard, known Services) Services {
 			named, unchecked := p.byName(name, addr, guard)
 			oldNamed, oldUnchecked := old.byName(name, addr, guard)
@@ -105,18 +117,18 @@ func (p *Policy) nameGains(old *Policy, found findings) {
 
 // byName is what having a name opens at an address, and the part of that which
 // needs no name in the connection. It counts even where a CIDR opens the same,
-// since it also makes the name resolve.
+// since it also makes the name resolve. What requests open is left out.
 func (p *Policy) byName(name string, addr netip.Addr, guard *guard) (named, unchecked Services) {
 	if p.audit && guard == nil {
 		named.gather(audited)
 		unchecked.gather(audited)
 	}
-	for r, by := range p.allow.matching(name, addr) {
-		if len(r.domains) > 0 {
-			named.gather(guard.opens(r, by))
+	for o := range p.opening(name, addr, guard) {
+		if len(o.domains) > 0 && o.List == "allow" {
+			named.gather(o.opens)
 		}
-		if r.addressOnly {
-			unchecked.gather(guard.opens(r, by))
+		if o.addressOnly {
+			unchecked.gather(o.opens)
 		}
 	}
 	denied := p.denied(name, addr)

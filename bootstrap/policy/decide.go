@@ -25,6 +25,11 @@ type Verdict struct {
 	Allowed bool
 	// Audited is set, with Allowed, when only audit mode lets it through.
 	Audited bool
+	// Inspect is set for a name in requests. An allowed connection must then be
+	// decrypted, and each request on it put to DecideRequest.
+	Inspect bool
+	// Credential names the one that an allowed request gets, if any.
+	Credential string
 	// Rule is a place such as "allow[2]", or "protected", "audit" or "default".
 	Rule   string
 	Reason string
@@ -55,13 +60,14 @@ func (p *Policy) Decide(f Flow, site Site) Verdict {
 	}
 	guard := guardOf(addr, site)
 	var wrongPort, needsName *rule
-	for r, by := range p.allow.matching(f.Name, addr) {
-		named := len(r.domains) > 0
-		switch {
-		case !guard.opens(r, by).Contains(f.Protocol, f.Port):
+	for o := range p.opening(f.Name, addr, guard) {
+		switch r := o.rule; {
+		case !o.opens.Contains(f.Protocol, f.Port):
 			wrongPort = cmp.Or(wrongPort, r)
-		case !named:
-			return Verdict{Allowed: true, Rule: r.String(), Reason: "the address is in " + by.String()}
+		case len(r.domains) == 0:
+			return Verdict{Allowed: true, Rule: r.String(), Reason: "the address is in " + o.by.String()}
+		case r.List == "requests" && !f.Unnamed:
+			return Verdict{Allowed: true, Inspect: true, Rule: r.String(), Reason: "the name is listed, and each request is judged"}
 		case r.addressOnly || !f.Unnamed:
 			return Verdict{Allowed: true, Rule: r.String(), Reason: "the name is listed"}
 		default:
@@ -72,7 +78,9 @@ func (p *Policy) Decide(f Flow, site Site) Verdict {
 	case guard != nil && needsName == nil:
 		return Verdict{Rule: "protected", Reason: guard.explain(addr)}
 	case guard == nil && p.audit && audited.Contains(f.Protocol, f.Port):
-		return Verdict{Allowed: true, Audited: true, Rule: "audit", Reason: "no rule allows it, but the policy is in audit mode"}
+		return Verdict{Allowed: true, Audited: true, Rule: "audit", Reason: auditReason}
+	case needsName != nil && needsName.List == "requests":
+		return Verdict{Rule: "default", Reason: fmt.Sprintf("the connection does not carry the name in TLS or HTTP, which %s needs", needsName)}
 	case needsName != nil:
 		return Verdict{Rule: "default", Reason: fmt.Sprintf("the connection carries no name, which %s needs unless it sets address_only", needsName)}
 	case wrongPort != nil:
@@ -80,6 +88,8 @@ func (p *Policy) Decide(f Flow, site Site) Verdict {
 	}
 	return Verdict{Rule: "default", Reason: "no rule allows it"}
 }
+
+const auditReason = "no rule allows it, but the policy is in audit mode"
 
 // audited is what audit mode opens on public addresses.
 var audited = Services{TCP: allButDNS, UDP: allButDNS, ICMP: echoPort}
@@ -94,10 +104,10 @@ func (p *Policy) Predict(f Flow, site Site) Verdict {
 	if verdict = p.overEitherFamily(f, verdict); verdict.Allowed && !verdict.Audited {
 		return verdict
 	}
-	for r := range p.allow.naming(f.Name) {
+	for r := range p.listOf(f.Name).naming(f.Name) {
 		for _, cidr := range r.cidrs {
 			for _, f.Addr = range p.deny.samples(cidr) {
-				if v := p.Decide(f, site); v.Allowed && v.Rule == r.String() {
+				if v := p.Decide(f, site); v.Allowed && (v.Rule == r.String() || v.Inspect) {
 					v.Reason += ", provided that it resolves into " + cidr.String()
 					return v
 				}
@@ -121,7 +131,7 @@ func (p *Policy) overEitherFamily(f Flow, byName Verdict) Verdict {
 		deny, allow, verdict := p.deny.byCIDR[all], p.allow.byCIDR[all], byName
 		if i := covering(deny); i >= 0 {
 			verdict = Verdict{Rule: deny[i].String(), Reason: "the rule denies it"}
-		} else if i := covering(allow); i >= 0 && p.Lookup(f.Name).Allowed {
+		} else if i := covering(allow); i >= 0 && p.Lookup(f.Name).Allowed && !p.guardsPort(f) {
 			verdict = Verdict{Allowed: true, Rule: allow[i].String(), Reason: "the name resolves, and any public address is in " + all.String()}
 		}
 		verdicts = append(verdicts, verdict)
@@ -133,6 +143,11 @@ func (p *Policy) overEitherFamily(f Flow, byName Verdict) Verdict {
 	return verdicts[0]
 }
 
+// guardsPort reports whether requests keep every allow rule from opening a flow.
+func (p *Policy) guardsPort(f Flow) bool {
+	return f.Protocol == TCP && p.inspectedPorts.Contains(f.Port) && p.Inspects(f.Name)
+}
+
 // Lookup judges a DNS question. A name resolves only if some connection to it could be allowed.
 func (p *Policy) Lookup(name string) Verdict {
 	var denied Services
@@ -142,7 +157,7 @@ func (p *Policy) Lookup(name string) Verdict {
 		refusal = Verdict{Rule: r.String(), Reason: "the rule denies the name"}
 	}
 	denied = denied.merged()
-	for r := range p.allow.naming(name) {
+	for r := range p.listOf(name).naming(name) {
 		if r.services.without(denied).size() > 0 {
 			return Verdict{Allowed: true, Rule: r.String(), Reason: "the name is listed"}
 		}
@@ -165,7 +180,7 @@ func (p *Policy) Answer(name string, addr netip.Addr, site Site) Verdict {
 	}
 	// Everything is closed. The port that the name's rule was meant for gives the best reason.
 	flow := Flow{Name: name, Addr: addr, Port: httpsPort[0].First}
-	for r := range p.allow.naming(name) {
+	for r := range p.listOf(name).naming(name) {
 		flow.Port = r.services[TCP][0].First
 	}
 	return p.Decide(flow, site)
@@ -174,8 +189,8 @@ func (p *Policy) Answer(name string, addr netip.Addr, site Site) Verdict {
 // open is Decide for every port at once.
 func (p *Policy) open(name string, addr netip.Addr, guard *guard) Services {
 	var allowed Services
-	for r, by := range p.allow.matching(name, addr) {
-		allowed.gather(guard.opens(r, by))
+	for o := range p.opening(name, addr, guard) {
+		allowed.gather(o.opens)
 	}
 	if p.audit && guard == nil {
 		allowed.gather(audited)

@@ -67,7 +67,7 @@ func domainHint(text string) string {
 		return fmt.Sprintf("it is a URL; write only the name, %q", u.Hostname())
 	}
 	if name, _, ok := strings.Cut(text, "/"); ok {
-		return fmt.Sprintf("a rule cannot see paths; write only the name, %q", name)
+		return fmt.Sprintf("write only the name, %q; paths go in a rule of requests", name)
 	}
 	if name, port, err := net.SplitHostPort(text); err == nil {
 		return fmt.Sprintf("write only the name, %q, and put %s in ports", name, port)

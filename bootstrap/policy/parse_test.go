@@ -25,7 +25,7 @@ func checkParser[T any](t *testing.T, parse func(string) (T, error), cases map[s
 func TestInputAsPeopleWriteIt(t *testing.T) {
 	checkParser(t, policy.ParseDomain, map[string]string{
 		" Example.COM.\r\n": "example.com", "*.Bücher.example": "*.xn--bcher-kva.example", "_srv.example.com": "_srv.example.com", "*": "*",
-		"https://example.com/x": `!write only the name, "example.com"`, "example.com/x": "!cannot see paths", "example.com:443": "!put 443 in ports",
+		"https://example.com/x": `!write only the name, "example.com"`, "example.com/x": "!paths go in a rule of requests", "example.com:443": "!put 443 in ports",
 		".example.com": `!"*.example.com"`, "a.*.example.com": "!whole first label", "*example.com": "!whole first label",
 		"192.0.2.1": "!goes in cidrs", "a.example.com, b.example.com": "!its own element", "a..com": "!labels", "": "!labels",
 	})

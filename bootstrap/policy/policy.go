@@ -1,7 +1,7 @@
 // Package policy gives egress rules their meaning, as pure functions. Plans,
 // the resolver, the proxy and the kernel's filter all take it from here.
 //
-// The order is: deny rules, protected ranges, CIDR rules, domain rules, refuse.
+// The order is: deny rules, protected ranges, requests, CIDR rules, domain rules, refuse.
 package policy
 
 import (
@@ -20,8 +20,10 @@ const MaxEntries = 50_000
 // Policy is a compiled spec. It is immutable. The cost of a decision depends
 // on how many rules match, not on how many there are.
 type Policy struct {
-	audit       bool
-	allow, deny index
+	audit                 bool
+	allow, deny, requests index
+	// inspectedPorts is the union of the ports of requests.
+	inspectedPorts Ports
 }
 
 // Compile checks a spec. A fault in a rule is a *RuleError.
@@ -40,6 +42,13 @@ func Compile(s spec.EgressPolicy) (*Policy, error) {
 	if err := p.deny.fill("deny", s.Deny); err != nil {
 		return nil, err
 	}
+	if err := p.requests.fillRequests(s.Requests); err != nil {
+		return nil, err
+	}
+	for _, r := range p.requests.rules {
+		p.inspectedPorts = append(p.inspectedPorts, r.services[TCP]...)
+	}
+	p.inspectedPorts = merge(p.inspectedPorts)
 	return p, nil
 }
 
@@ -56,28 +65,75 @@ type index struct {
 }
 
 func (x *index) fill(list string, texts []spec.EgressRule) error {
-	x.byCIDR, x.byDomain = map[netip.Prefix][]*rule{}, map[string][]*rule{}
 	for i, text := range texts {
 		r, err := parseRule(Place{list, i}, text)
 		if err != nil {
 			return err
 		}
-		x.rules = append(x.rules, r)
-		for _, domain := range r.domains {
-			x.byDomain[domain] = append(x.byDomain[domain], r)
-		}
-		if len(r.domains) > 0 {
-			continue
-		}
-		for _, cidr := range r.cidrs {
-			x.byCIDR[cidr] = append(x.byCIDR[cidr], r)
-			x.lengths = append(x.lengths, cidr.Bits())
-		}
+		x.add(r)
 	}
 	slices.Sort(x.lengths)
 	x.lengths = slices.Compact(x.lengths)
 	slices.Reverse(x.lengths)
 	return nil
+}
+
+func (x *index) add(r *rule) {
+	if x.rules == nil {
+		x.byCIDR, x.byDomain = map[netip.Prefix][]*rule{}, map[string][]*rule{}
+	}
+	x.rules = append(x.rules, r)
+	for _, domain := range r.domains {
+		x.byDomain[domain] = append(x.byDomain[domain], r)
+	}
+	if len(r.domains) > 0 {
+		return
+	}
+	for _, cidr := range r.cidrs {
+		x.byCIDR[cidr] = append(x.byCIDR[cidr], r)
+		x.lengths = append(x.lengths, cidr.Bits())
+	}
+}
+
+// listOf returns the list whose domains can open a name. No allow rule opens a
+// name that is in requests.
+func (p *Policy) listOf(name string) *index {
+	if p.Inspects(name) {
+		return &p.requests
+	}
+	return &p.allow
+}
+
+// opening is matching for all the rules that open something, each with what it
+// opens behind guard. For a name in requests those rules come first, and rules
+// without domains then open only the ports that are not inspected.
+func (p *Policy) opening(name string, addr netip.Addr, guard *guard) iter.Seq[opening] {
+	return func(yield func(opening) bool) {
+		var inspected Services
+		for r, by := range p.requests.matching(name, addr) {
+			if !yield(opening{r, by, guard.opens(r, by)}) {
+				return
+			}
+		}
+		if p.Inspects(name) {
+			name, inspected[TCP] = "", p.inspectedPorts
+		}
+		for r, by := range p.allow.matching(name, addr) {
+			opens := guard.opens(r, by)
+			if inspected.size() > 0 {
+				opens = opens.without(inspected)
+			}
+			if !yield(opening{r, by, opens}) {
+				return
+			}
+		}
+	}
+}
+
+type opening struct {
+	*rule
+	by    netip.Prefix
+	opens Services
 }
 
 // matching yields the rules that match an address and the name, if any, that

@@ -28,22 +28,26 @@ type Remark struct {
 // Review looks for such rules.
 func (p *Policy) Review() []Remark {
 	var remarks []Remark
-	for _, r := range p.allow.rules {
-		for _, text := range []string{p.inert(r), straddles(r), nameless(r), shared(r)} {
+	add := func(r *rule, texts ...string) {
+		for _, text := range texts {
 			if text != "" {
 				remarks = append(remarks, Remark{r.Place, text})
 			}
 		}
 	}
+	for _, r := range p.requests.rules {
+		add(r, p.reviewRequests(r)...)
+	}
+	for _, r := range p.allow.rules {
+		add(r, p.inert(r), straddles(r), nameless(r), shared(r), p.wayRound(r))
+	}
 	for _, r := range p.deny.rules {
-		if text := p.bypassed(r); text != "" {
-			remarks = append(remarks, Remark{r.Place, text})
-		}
+		add(r, p.bypassed(r))
 	}
 	return remarks
 }
 
-// inert finds an entry of an allow rule through which nothing can pass.
+// inert finds an entry of a rule through which nothing can pass.
 func (p *Policy) inert(r *rule) string {
 	flow := Flow{}
 	for protocol := range Other {

@@ -12,7 +12,7 @@ import (
 
 // Place points at a rule.
 type Place struct {
-	List  string // "allow" or "deny"
+	List  string // "allow", "deny" or "requests"
 	Index int
 }
 
@@ -37,6 +37,7 @@ type rule struct {
 	// singles is the part of services that the rule names port by port.
 	singles     Services
 	addressOnly bool
+	httpRule
 }
 
 // narrowest returns the rule's narrowest CIDR around addr. A rule without

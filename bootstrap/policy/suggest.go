@@ -84,13 +84,7 @@ func HCL(rules []spec.EgressRule) string {
 	var out strings.Builder
 	out.WriteString("allow = [\n")
 	for _, r := range rules {
-		var parts []string
-		if len(r.Domains) > 0 {
-			parts = append(parts, `domains = ["`+strings.Join(r.Domains, `", "`)+`"]`)
-		}
-		if len(r.CIDRs) > 0 {
-			parts = append(parts, `cidrs = ["`+strings.Join(r.CIDRs, `", "`)+`"]`)
-		}
+		parts := slices.Concat(stringsHCL("domains", r.Domains), stringsHCL("cidrs", r.CIDRs))
 		if r.Protocol != "" {
 			parts = append(parts, `protocol = "`+r.Protocol+`"`)
 		}

@@ -17,6 +17,10 @@ type Table struct {
 	Classes []Services
 	// Named are the TCP ports on which a name can make a difference.
 	Named Ports
+	// Watched are TCP ports that a CIDR rule opens and requests inspect. No span
+	// opens them. Every connection to them must go to the name check, which keeps
+	// the CIDR rule from being a way round requests.
+	Watched Ports
 }
 
 // Span is a run of addresses, both ends included, that are treated alike.
@@ -37,10 +41,10 @@ var ErrTooComplex = errors.New("overlapping CIDRs with different ports make too 
 
 // Table flattens the policy.
 func (p *Policy) Table() (Table, error) {
-	t := Table{Named: p.namedPorts()}
+	t := Table{Named: p.namedPorts(), Watched: p.watchedPorts()}
 	classes, work, ranges := map[string]int{}, 0, 0
 	add := func(spans []Span, span Span, open Services) []Span {
-		if open.size() == 0 {
+		if open[TCP] = open[TCP].without(t.Watched); open.size() == 0 {
 			return spans
 		}
 		key := open.String()
@@ -69,7 +73,7 @@ func (p *Policy) Table() (Table, error) {
 }
 
 func (p *Policy) namedPorts() Ports {
-	var ports []PortRange
+	ports := slices.Clone(p.inspectedPorts)
 	if p.audit {
 		ports = append(ports, audited[TCP]...)
 	}
@@ -79,6 +83,17 @@ func (p *Policy) namedPorts() Ports {
 		}
 	}
 	return merge(ports)
+}
+
+func (p *Policy) watchedPorts() Ports {
+	var watched Services
+	for _, allow := range p.allow.rules {
+		reaches := func(r *rule) bool { return slices.ContainsFunc(allow.cidrs, r.mayResolveInto) }
+		if len(allow.domains) == 0 && slices.ContainsFunc(p.requests.rules, reaches) {
+			watched.gather(allow.services.within(Services{TCP: p.inspectedPorts}))
+		}
+	}
+	return watched.merged()[TCP]
 }
 
 func (x *index) weight(addr netip.Addr) (ranges int) {

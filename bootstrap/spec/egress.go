@@ -9,10 +9,11 @@ import (
 // EgressPolicy says where sandboxes may connect. Package policy gives it its meaning.
 type EgressPolicy struct {
 	// Audit lets public traffic through that no rule allows, and logs it.
-	Audit   bool         `json:"audit,omitempty"`
-	Allow   []EgressRule `json:"allow,omitempty"`
-	Deny    []EgressRule `json:"deny,omitempty"`
-	Network Network      `json:"network,omitzero"`
+	Audit    bool          `json:"audit,omitempty"`
+	Allow    []EgressRule  `json:"allow,omitempty"`
+	Deny     []EgressRule  `json:"deny,omitempty"`
+	Requests []RequestRule `json:"requests,omitempty"`
+	Network  Network       `json:"network,omitzero"`
 }
 
 // EgressRule is one element of a policy's allow or deny list.

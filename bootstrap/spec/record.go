@@ -19,6 +19,7 @@ const (
 	KindFirecracker Kind = "firecracker"
 	KindImage       Kind = "image"
 	KindPolicy      Kind = "policy"
+	KindCredential  Kind = "credential"
 	KindProfile     Kind = "profile"
 )
 
