@@ -1,7 +1,7 @@
 # The commands for people and for CI. "make help" lists them.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test test-kvm bench demo demo-shell demo-stop lint cross vulncheck docs docs-check dist clean
+.PHONY: help build install test test-race test-cgroupv2 test-kvm bench demo demo-shell demo-stop lint cross vulncheck docs docs-check dist clean
 
 # One set of flags everywhere, so that every step shares Go's build cache.
 export CGO_ENABLED := 0
@@ -19,10 +19,15 @@ platform = $(shell go env GOOS)_$(shell go env GOARCH)
 # The shell's "~" is not expanded in PLUGIN_DIR=~/plugins.
 plugin_dir = $(PLUGIN_DIR:~/%=$(HOME)/%)
 tool = "$$(scripts/tool $(1))"
-with_terraform = terraform=$(call tool,terraform) && PATH="$$(dirname "$$terraform"):$$PATH"
+tfplugindocs = terraform=$(call tool,terraform) && PATH="$$(dirname "$$terraform"):$$PATH" \
+	SANDFLEET_GENERATING_DOCS=1 $(call tool,tfplugindocs)
+slow_tags := kvm,cgroupv2
+
+# The compiler is faster when it collects garbage less often. Tests keep the default.
+build demo lint cross: export GOGC := 400
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-11s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the provider and the sandfleet command into bin/
 	go run ./bootstrap/payload/generate -arch $(AGENTS) -version $(VERSION)
@@ -40,15 +45,22 @@ install: build ## Put the provider where terraform init and tofu init find it [P
 test: ## Run the unit and acceptance tests; the lab needs root [PACKAGES=...] [TESTFLAGS=...]
 	@scripts/test $(TESTFLAGS) $(PACKAGES)
 
-test-kvm: ## Run the slow tests on an emulated host with KVM (root)
-	go test -tags kvm -timeout 60m -v $(TESTFLAGS) ./test/kvm/...
+test-race: ## Run the unit tests under the race detector; needs a C compiler
+	CGO_ENABLED=1 go test -race -vet=off -count 1 -timeout 20m $(TESTFLAGS) ./bootstrap/... ./provider/... ./resources/...
+
+test-cgroupv2: ## Run the quickstart and the limits on an emulated host with cgroup v2 (root)
+	go test -tags cgroupv2 -vet=off -count 1 -timeout 30m $(TESTFLAGS) ./test/cgroupv2
+
+test-kvm: ## Run real Firecracker on an emulated host with KVM (root)
+	go test -tags kvm -vet=off -count 1 -timeout 90m -v $(TESTFLAGS) ./test/kvm/...
 
 bench: ## Measure sandfleet against the usual tools (root)
 	go run ./test/prepare
 	go test -run '^$$' -bench . -benchtime 1x -p 1 -timeout 60m $(TESTFLAGS) ./test/bench/...
 
 demo: ## Apply the quickstart to three lab hosts and run sandboxes there (root or sudo)
-	@echo "== Building the provider and its agent (a few minutes the first time)"
+	@echo "The first run takes about 6 minutes on 2 idle cores, and later runs under one."
+	@echo "== Building the provider and its agent (2 minutes the first time)"
 	@$(MAKE) --no-print-directory install PLUGIN_DIR=bin/demo/plugins AGENTS="$$(go env GOARCH)" >/dev/null
 	@go build -o bin/demo/lab ./test/demo
 	@scripts/demo start $(call tool,$(or $(SANDFLEET_TEST_TOOL),terraform-or-tofu))
@@ -60,8 +72,8 @@ demo-stop: ## Stop the demo and remove its hosts
 	@scripts/demo stop
 
 lint: ## Check the Go code, the workflows, the scripts and the formatting of Terraform files
-	go vet -tags kvm ./...
-	$(call tool,golangci-lint) run --build-tags kvm ./...
+	go vet -tags $(slow_tags) ./...
+	$(call tool,golangci-lint) run --build-tags $(slow_tags) ./...
 	shellcheck=$(call tool,shellcheck) && git grep -lz '^#!/.*sh$$' -- ':!*.go' ':!*.md' ':!*.txt*' | xargs -0 "$$shellcheck" && \
 		$(call tool,actionlint) -shellcheck "$$shellcheck" $$(git ls-files '.github/workflows/*.yml' 'examples/*github-actions.yml')
 	$(call tool,terraform-or-tofu) fmt -check -diff -recursive $(wildcard examples modules)
@@ -74,13 +86,13 @@ vulncheck: ## Look for known vulnerabilities; needs Go's online database
 	$(call tool,govulncheck) ./...
 
 docs: ## Generate docs/ from the schemas, templates/ and examples/
-	$(with_terraform) $(call tool,tfplugindocs) generate --provider-name sandfleet
+	$(tfplugindocs) generate --provider-name sandfleet
 	go run ./test/moduledocs modules/*/
 
 docs-check: ## Check that docs/ is current and fit for the registry
-	$(with_terraform) $(call tool,tfplugindocs) generate --provider-name sandfleet --rendered-website-dir bin/docs >/dev/null
+	$(tfplugindocs) generate --provider-name sandfleet --rendered-website-dir bin/docs >/dev/null
 	@diff -ru docs bin/docs || { echo 'docs/ is out of date: run "make docs"'; exit 1; }
-	$(with_terraform) $(call tool,tfplugindocs) validate --provider-name sandfleet
+	$(tfplugindocs) validate --provider-name sandfleet
 	go run ./test/moduledocs -check modules/*/
 
 dist: ## Write the registry's release files to dist/ [VERSION=...] [GPG_FINGERPRINT=...]

@@ -12,11 +12,12 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0 # the upgrade test builds the last release
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod

@@ -23,7 +23,7 @@ func main() {
 	if len(os.Args) != 2 {
 		log.Fatal("usage: demo DIRECTORY")
 	}
-	lab.Main(demo{dir: os.Args[1]})
+	lab.Main(demo{dir: os.Args[1]}, lab.MinimalGVisor)
 }
 
 // demo stands in for a test. It cleans nothing up, as all ends with the lab.
