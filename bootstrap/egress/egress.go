@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"math"
 	"net/netip"
 	"regexp"
 	"slices"
@@ -104,6 +105,28 @@ func Detach(_ context.Context, id string) error {
 		return err
 	}
 	return theGateway.Detach(id)
+}
+
+// ErrNoLink means that Attach found every link in use.
+var ErrNoLink = gateway.ErrNoLink
+
+// LinkCapacity is how many namespaces can be attached at once. It is
+// math.MaxInt while the host has no gateway.
+func LinkCapacity() int {
+	addresses, err := theGateway.AddressPlan()
+	if err != nil {
+		return math.MaxInt
+	}
+	return addresses.Links()
+}
+
+// FreeLinks is LinkCapacity less the attachments, those of containers included.
+func FreeLinks() (int, error) {
+	used, err := theGateway.Count()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return LinkCapacity() - used, err
 }
 
 // IsAttached turns false when the gateway is rebuilt, which cuts every link.

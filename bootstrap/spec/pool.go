@@ -45,6 +45,10 @@ type Network struct {
 	Subnet string `json:"subnet,omitempty"`
 	// DNSServers are upstream addresses, in place of the host's own resolvers.
 	DNSServers []string `json:"dns_servers,omitempty"`
+	// Proxy is the URL of a CONNECT proxy that carries connections to names,
+	// except those in NoProxy. It may hold a user, but never a password.
+	Proxy   string   `json:"proxy,omitempty"`
+	NoProxy []string `json:"no_proxy,omitempty"`
 }
 
 // The outputs of a pool's record.

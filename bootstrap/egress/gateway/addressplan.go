@@ -47,7 +47,8 @@ func (p AddressPlan) Slot(addr netip.Addr) (int, bool) {
 	return int(low32(addr)-low32(p.Subnet.Addr())) / 4, true
 }
 
-func (p AddressPlan) slots() int { return 1 << (30 - p.Subnet.Bits()) }
+// Links is how many sandboxes the subnet has room for.
+func (p AddressPlan) Links() int { return 1<<(30-p.Subnet.Bits()) - 1 }
 
 func (p AddressPlan) addressesAt(slot, offset int) []netip.Prefix {
 	var raw [4]byte

@@ -21,6 +21,9 @@ import (
 // firstIndex leaves the low interface indexes for the kernel to hand out.
 const firstIndex = 1000
 
+// ErrNoLink means that every link of the subnet is in use.
+var ErrNoLink = errors.New("the sandboxes' subnet is full")
+
 // Attachment is one sandbox's link to the gateway.
 type Attachment struct {
 	Format int `json:"format"`
@@ -47,7 +50,7 @@ func (a Attachment) link() netlink.Link {
 }
 
 // SlotOf returns the slot of the link with an interface index.
-func (p AddressPlan) SlotOf(index int) int { return 1 + (index-firstIndex)%(p.slots()-1) }
+func (p AddressPlan) SlotOf(index int) int { return 1 + (index-firstIndex)%p.Links() }
 
 // AttachmentAt returns the attachment that holds a slot, or fs.ErrNotExist.
 func (g Gateway) AttachmentAt(slot int) (Attachment, error) {
@@ -60,6 +63,19 @@ func (g Gateway) AttachmentAt(slot int) (Attachment, error) {
 func (g Gateway) Has(id string) bool {
 	_, err := os.Lstat(g.path("ids", id))
 	return err == nil
+}
+
+// Count returns how many attachments there are, without reading them.
+func (g Gateway) Count() (int, error) {
+	entries, err := os.ReadDir(g.path("ids"))
+	return len(entries), err
+}
+
+// Find returns the attachment with an ID, or fs.ErrNotExist.
+func (g Gateway) Find(id string) (Attachment, error) {
+	var attachment Attachment
+	err := store.ReadJSON(g.path("ids", id), &attachment)
+	return attachment, err
 }
 
 // Attachments lists every attachment, in order of ID.
@@ -123,10 +139,10 @@ func (g Gateway) create(addresses AddressPlan, attachment *Attachment, peer *os.
 	// so that late replies to one sandbox do not find another at its address.
 	data, _ := os.ReadFile(g.path("count"))
 	count, _ := strconv.Atoi(strings.TrimSpace(string(data)))
-	usable := addresses.slots() - 1
+	usable := addresses.Links()
 	for tried := 0; !g.reclaim(g.path("slots", strconv.Itoa(addresses.SlotOf(firstIndex+count)))); tried++ {
 		if tried == usable {
-			return fmt.Errorf("all %d links of %s are in use: give the pool a larger network.subnet", usable, addresses.Subnet)
+			return fmt.Errorf("%w: all %d links of %s are in use; give the pool a larger network.subnet", ErrNoLink, usable, addresses.Subnet)
 		}
 		count++
 	}
@@ -179,8 +195,8 @@ func (g Gateway) forget(attachment Attachment) error {
 
 // Detach deletes an attachment's link. It is not an error if there is none.
 func (g Gateway) Detach(id string) error {
-	var attachment Attachment
-	if err := store.ReadJSON(g.path("ids", id), &attachment); errors.Is(err, fs.ErrNotExist) {
+	attachment, err := g.Find(id)
+	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	} else if err != nil {
 		return err
