@@ -116,8 +116,10 @@ func (s *server) ReadResource(ctx context.Context, req *tfprotov6.ReadResourceRe
 
 func (s *server) PlanResourceChange(ctx context.Context, req *tfprotov6.PlanResourceChangeRequest) (*tfprotov6.PlanResourceChangeResponse, error) {
 	s.decoys(req.TypeName).Remove(req.Config, req.PriorState, req.ProposedNewState)
-	resp, err := s.ProviderServer.PlanResourceChange(ctx, req)
+	refs := &resources.UnknownRefs{Arguments: knownPrefixes(req.Config)}
+	resp, err := s.ProviderServer.PlanResourceChange(refs.Context(ctx), req)
 	if err == nil {
+		promisePrefix(resp.PlannedState, refs.Own)
 		s.decoys(req.TypeName).Restore(resp.PlannedState)
 	}
 	return resp, err

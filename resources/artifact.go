@@ -36,7 +36,7 @@ func artifactsAttribute(description string) schema.MapNestedAttribute {
 	return schema.MapNestedAttribute{
 		Optional:            true,
 		MarkdownDescription: description + " The keys are `amd64` and `arm64`, each with `{ url, checksum }` or `{ path }`.",
-		Validators:          []validator.Map{mapvalidator.SizeAtLeast(1), mapvalidator.KeysAre(stringvalidator.OneOf(spec.Architectures()...))},
+		Validators:          []validator.Map{mapvalidator.SizeAtLeast(1), mapvalidator.NoNullValues(), mapvalidator.KeysAre(stringvalidator.OneOf(spec.Architectures()...))},
 		NestedObject: schema.NestedAttributeObject{Attributes: map[string]schema.Attribute{
 			"url": schema.StringAttribute{Optional: true, MarkdownDescription: "HTTP or HTTPS address of the file.",
 				Validators: append(parsed(spec.ParseURL), stringvalidator.ExactlyOneOf(sibling("path")), stringvalidator.AlsoRequires(sibling("checksum")))},

@@ -20,7 +20,8 @@ type capacitySource struct{ configuredSource }
 func newCapacity() datasource.DataSource { return &capacitySource{} }
 
 type capacityModel struct {
-	Pool types.Object `tfsdk:"pool"`
+	Pool     types.Object `tfsdk:"pool"`
+	Selector types.Map    `tfsdk:"selector"`
 	shapeModel
 	SpareHosts *int                    `tfsdk:"spare_hosts"`
 	Fits       *int64                  `tfsdk:"fits"`
@@ -49,7 +50,8 @@ func (*capacitySource) Schema(_ context.Context, _ datasource.SchemaRequest, res
 		MarkdownDescription: "How many sandboxes of a shape fit in a pool now. Hosts use the same calculation as when they admit a sandbox, " +
 			"so it respects cgroup limits, `reserve`, drained hosts and running sandboxes. What a running sandbox has written to disk counts on top of its limit. The shape's defaults are those of a profile's `limits`.",
 		Attributes: map[string]schema.Attribute{
-			"pool": schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
+			"pool":     schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
+			"selector": selectorArgument(),
 			"cpus": schema.Float64Attribute{Optional: true, Validators: []validator.Float64{float64validator.Between(spec.MinMilliCPUs/1000.0, maxAmount)},
 				MarkdownDescription: fmt.Sprintf("CPUs of one sandbox. Defaults to `%g`.", defaults.CPUs())},
 			"memory_mib":  amount("Memory of one sandbox in MiB.", 1, defaults.MemoryMiB),
@@ -68,13 +70,19 @@ func (*capacitySource) Schema(_ context.Context, _ datasource.SchemaRequest, res
 	}
 }
 
+// selectorArgument is selectorAttribute for a data source.
+func selectorArgument() schema.Attribute {
+	a := selectorAttribute()
+	return schema.MapAttribute{Optional: true, ElementType: a.ElementType, Validators: a.Validators, MarkdownDescription: a.MarkdownDescription}
+}
+
 func (d *capacitySource) Read(ctx context.Context, req datasource.ReadRequest, resp *datasource.ReadResponse) {
 	diags := &resp.Diagnostics
 	var m capacityModel
 	if diags.Append(req.Config.Get(ctx, &m)...); diags.HasError() {
 		return
 	}
-	pool, shape := readPool(ctx, m.Pool, diags), m.shape(spec.DefaultLimits().Shape)
+	pool, shape := readSelected(ctx, m.Pool, m.Selector, diags), m.shape(spec.DefaultLimits().Shape)
 	rooms, unread := d.shared.Fleet.Rooms(ctx, pool)
 	warnUnread(d.shared.Fleet, pool, unread, diags)
 	var free spec.Shape

@@ -88,6 +88,7 @@ func (m *poolModel) membership(ctx context.Context, memory poolMemory, diags *di
 
 func (*hostPool) Metadata(_ context.Context, req resource.MetadataRequest, resp *resource.MetadataResponse) {
 	resp.TypeName = req.ProviderTypeName + "_host_pool"
+	resp.ResourceBehavior.MutableIdentity = true // hosts come and go
 }
 
 // Create saves no state if it fails, as for every resource. Its hosts stay
@@ -101,13 +102,12 @@ func (r *hostPool) Create(ctx context.Context, req resource.CreateRequest, resp 
 	ctx, cancel := within(ctx, m.Timeouts.Create, changeTimeout, diags)
 	defer cancel()
 	m.ID = types.StringValue(rand.Text())
-	ref := fields(ctx, m.Ref)
-	ref["uid"] = m.ID
-	m.Ref = types.ObjectValueMust(refType.AttrTypes, ref)
+	m.planRef(ctx, &poolModel{Ref: types.ObjectNull(refType.AttrTypes)}, diags) // the plan has hidden the hosts
 	if pool := r.join(ctx, &m, fleet.Pool{}, poolMemory{}, diags); !diags.HasError() {
 		r.shared.Fleet.Finish(ctx, pool, pool.Names())
 		diags.Append(resp.State.Set(ctx, &m)...)
 		resp.State.Raw = withoutUnknowns(resp.State.Raw)
+		m.setIdentity(ctx, resp.Identity, diags)
 	}
 }
 
@@ -122,6 +122,8 @@ func (r *hostPool) Update(ctx context.Context, req resource.UpdateRequest, resp 
 	}
 	ctx, cancel := within(ctx, m.Timeouts.Update, changeTimeout, diags)
 	defer cancel()
+	m.Ref = m.refWithSettings(ctx)
+	m.setIdentity(ctx, resp.Identity, diags)
 	memory, before, names := recall(ctx, req.Private, diags), readPool(ctx, prior.Ref, diags), touched(m.Status)
 	// Deletions come first, by the old addresses, and may have reached no host.
 	memory.Orphans = append(memory.Orphans, r.shared.Fleet.Missed(before.UID)...)
@@ -176,6 +178,7 @@ func (r *hostPool) Read(ctx context.Context, req resource.ReadRequest, resp *res
 	if diags.Append(req.State.Get(ctx, &m)...); diags.HasError() {
 		return
 	}
+	m.setIdentity(ctx, resp.Identity, diags)
 	memory := recall(ctx, req.Private, diags)
 	if memory.Imported && countSettled(m.Status) == 0 {
 		return // the host keys and the bastion are in the configuration, which a refresh cannot see

@@ -11,8 +11,11 @@ import (
 	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/attr"
+	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
+	"github.com/hashicorp/terraform-plugin-framework/resource/identityschema"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
@@ -20,12 +23,39 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport"
 )
 
+// poolIdentity is an import ID in two parts.
+type poolIdentity struct {
+	Name  string   `tfsdk:"name"`
+	Hosts []string `tfsdk:"hosts"`
+}
+
+func (*hostPool) IdentitySchema(_ context.Context, _ resource.IdentitySchemaRequest, resp *resource.IdentitySchemaResponse) {
+	resp.IdentitySchema.Attributes = map[string]identityschema.Attribute{
+		"name":  identityschema.StringAttribute{RequiredForImport: true, Description: "The pool's name."},
+		"hosts": identityschema.ListAttribute{RequiredForImport: true, ElementType: types.StringType, Description: "Each host, as `NAME=[USER@]ADDRESS[:PORT]`."},
+	}
+}
+
+func (m *poolModel) setIdentity(ctx context.Context, identity *tfsdk.ResourceIdentity, diags *diag.Diagnostics) {
+	id, hosts := poolIdentity{Name: m.Name.ValueString(), Hosts: []string{}}, m.Hosts.Elements()
+	for _, name := range sortedKeys(m.Hosts) {
+		id.Hosts = append(id.Hosts, name+"="+formatEndpoint(readEndpoint(fields(ctx, hosts[name]))))
+	}
+	diags.Append(identity.Set(ctx, id)...)
+}
+
 // ImportState connects to nothing. The next apply, which has the configuration's
 // keys and bastion, takes the hosts over under a new uid, so that the state they
 // came from can no longer remove them.
 func (*hostPool) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
 	diags := &resp.Diagnostics
-	name, endpoints, err := parsePoolID(req.ID)
+	id := req.ID
+	if id == "" && req.Identity != nil {
+		var identity poolIdentity
+		diags.Append(req.Identity.Get(ctx, &identity)...)
+		id = identity.Name + ":" + strings.Join(identity.Hosts, ",")
+	}
+	name, endpoints, err := parsePoolID(id)
 	if err != nil {
 		diags.AddError("Invalid import ID", sentence(err)+` Import a pool as "name:a=[user@]address[:port],b=...".`)
 		return
@@ -59,6 +89,7 @@ func (*hostPool) ImportState(ctx context.Context, req resource.ImportStateReques
 	m.sumCapacity(ctx, diags)
 	diags.Append(resp.State.Set(ctx, &m)...)
 	resp.State.Raw = withoutUnknowns(resp.State.Raw)
+	m.setIdentity(ctx, resp.Identity, diags)
 	poolMemory{Imported: true}.save(ctx, resp.Private, diags)
 }
 
@@ -80,6 +111,17 @@ func parsePoolID(id string) (string, map[string]transport.Endpoint, error) {
 		}
 	}
 	return name, endpoints, nil
+}
+
+func formatEndpoint(endpoint transport.Endpoint) string {
+	text := endpoint.Address
+	if endpoint.Port != 0 {
+		text = net.JoinHostPort(text, strconv.Itoa(endpoint.Port))
+	}
+	if endpoint.User != "" {
+		text = endpoint.User + "@" + text
+	}
+	return text
 }
 
 func parseEndpoint(text string) (transport.Endpoint, error) {

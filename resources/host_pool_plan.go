@@ -47,7 +47,7 @@ func hostsByPlace(ctx context.Context, hosts types.Map, diags *diag.Diagnostics)
 
 // ModifyPlan builds the ref, so that other resources see exactly which hosts
 // change, and marks the hosts that the apply will touch.
-func (*hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+func (r *hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
 	if req.Plan.Raw.IsNull() {
 		return
 	}
@@ -68,7 +68,8 @@ func (*hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest,
 		priorSpecs = prior.specs(ctx, diags)
 	}
 	sameWay := sameFields(ctx, m.Ref, prior.Ref, "name", "bastion")
-	m.Status = planStatus(ctx, m.Ref, prior.Ref, prior.Status, func(name string) bool {
+	hosts, _ := fields(ctx, m.Ref)["hosts"].(types.Map)
+	m.Status = planStatus(ctx, m.Ref, prior.Ref, hosts, prior.Status, func(name string) bool {
 		want, ok := specs[name]
 		return !sameWay || !ok || spec.Hash(want) != spec.Hash(priorSpecs[name])
 	})
@@ -76,7 +77,44 @@ func (*hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanRequest,
 	if len(recall(ctx, req.Private, diags).Leaving) > 0 { // an unknown value brings the update that they need
 		m.Capacity = types.ObjectUnknown(totalType.AttrTypes)
 	}
+	if req.State.Raw.IsNull() {
+		r.hideNewHosts(ctx, &m)
+	} else {
+		m.hideChangedSettings(ctx, prior.Ref)
+	}
 	diags.Append(resp.Plan.Set(ctx, &m)...)
+}
+
+// hideNewHosts keeps the first plan from printing the hosts again for every
+// resource. Selectors are checked against a copy, unless two new pools share a name.
+func (r *hostPool) hideNewHosts(ctx context.Context, m *poolModel) {
+	ref, unknown := fields(ctx, m.Ref), types.MapUnknown(refHostType)
+	if other, taken := r.shared.newPools.LoadOrStore(m.Name.ValueString(), ref["hosts"]); taken {
+		if hosts, _ := other.(attr.Value); !ref["hosts"].Equal(hosts) {
+			r.shared.newPools.Store(m.Name.ValueString(), unknown)
+		}
+	}
+	if len(m.Hosts.Elements()) > 0 {
+		ref["hosts"] = unknown
+	}
+	m.Ref = types.ObjectValueMust(refType.AttrTypes, ref)
+}
+
+// hideChangedSettings applies while a ref is partly unknown and may yet prove to
+// differ only in hostSettings. The pool's resources would then keep the old ref,
+// which must not contradict what their plans have shown.
+func (m *poolModel) hideChangedSettings(ctx context.Context, priorRef types.Object) {
+	before := elements(fields(ctx, priorRef)["hosts"])
+	if known(m.Ref) || !slices.Equal(sortedKeys(m.Hosts), slices.Sorted(maps.Keys(before))) {
+		return
+	}
+	m.Ref = editHosts(ctx, m.Ref, func(name string, host map[string]attr.Value) {
+		for _, setting := range hostSettings {
+			if !host[setting].Equal(fields(ctx, before[name])[setting]) {
+				host[setting] = blank(ctx, refHostType.AttrTypes[setting], true)
+			}
+		}
+	})
 }
 
 // planRef sets the ref and the facts. A machine that the prior state knows, by

@@ -25,7 +25,7 @@ var defaultReserve = spec.Shape{MemoryMiB: 512, DiskMiB: 1024}
 
 func (*hostPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
 	resp.Schema = schema.Schema{
-		Version: schemaVersion,
+		Version: poolSchemaVersion,
 		MarkdownDescription: "Linux machines, reached over SSH, that run sandboxes. The pool delivers the agent to each, and reports what each has. " +
 			"A host needs sshd, `sh`, systemd, and root or sudo. Removing a host, or the pool, takes everything of ours off it.",
 		Attributes: map[string]schema.Attribute{
@@ -53,7 +53,7 @@ func (*hostPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *res
 			"id": schema.StringAttribute{Computed: true, MarkdownDescription: "Random token that marks the hosts as this pool's."},
 			"ref": schema.ObjectAttribute{Computed: true, AttributeTypes: refType.AttrTypes,
 				MarkdownDescription: "Opaque value for the `pool` argument of other resources. It holds no secret."},
-			"status": statusAttribute(),
+			"status": statusAttribute("each host stands", "`ready`, `drained`"),
 			"facts":  factsAttribute(),
 			"capacity": schema.SingleNestedAttribute{Computed: true, Attributes: totalAttributes(),
 				MarkdownDescription: "What sandboxes may use in all: the sum over the hosts that have joined and are not drained, less `reserve` on each. " +
@@ -84,7 +84,7 @@ func hostsAttribute() schema.MapNestedAttribute {
 	attributes["instance_id"] = schema.StringAttribute{Optional: true,
 		MarkdownDescription: "Anything that changes when the machine at this address is replaced. A change drops the pinned key, and sets the host up again."}
 	attributes["labels"] = schema.MapAttribute{Optional: true, ElementType: types.StringType, Validators: []validator.Map{mapvalidator.NoNullValues()},
-		MarkdownDescription: "Your own labels. `sandfleet status` shows them."}
+		MarkdownDescription: "Your own labels, for each resource's `selector`. `sandfleet status` shows them."}
 	attributes["drain"] = schema.BoolAttribute{Optional: true,
 		MarkdownDescription: "Whether the host refuses new sandboxes. Running ones finish, and the host still gets every change."}
 	return schema.MapNestedAttribute{

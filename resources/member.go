@@ -2,26 +2,24 @@ package resources
 
 import (
 	"context"
-	"crypto/rand"
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework-timeouts/resource/timeouts"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
-	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringdefault"
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
+	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// schemaVersion is the version of every resource's Terraform state.
+// schemaVersion is the version of the Terraform state of every resource in a pool.
 const schemaVersion = 1
 
 // member is the life cycle of a resource that lives in a pool. M is its model.
@@ -45,7 +43,7 @@ type member[M any, P model[M]] struct {
 type model[M any] interface {
 	*M
 	Common() *common
-	// Plan settles the computed attributes and returns the Goal's Identity, or
+	// Plan sets the computed attributes and returns the Goal's Identity, or
 	// nil if that is known only at apply. It uses no host and no network.
 	Plan(s *step, prior *M) (identity any)
 	// Goal resolves what Plan left unknown, and says what hosts should have.
@@ -69,6 +67,7 @@ type common struct {
 	ID       types.String   `tfsdk:"id"`
 	Pool     types.Object   `tfsdk:"pool"`
 	Name     types.String   `tfsdk:"name"`
+	Selector types.Map      `tfsdk:"selector"`
 	Ref      types.String   `tfsdk:"ref"`
 	Status   types.Map      `tfsdk:"status"`
 	Timeouts timeouts.Value `tfsdk:"timeouts"`
@@ -81,8 +80,12 @@ type step struct {
 	ctx   context.Context
 	diags *diag.Diagnostics
 	*Shared
-	// pool is set at apply. At plan only its Network is.
+	// pool has only the selected hosts, and is set at apply. At plan only its Network is.
 	pool fleet.Pool
+	// config holds the write-only arguments, which are null in a model.
+	config tfsdk.Config
+	// private is saved with the state, and never shown.
+	private privateState
 	// exists says that the resource is in the state.
 	exists bool
 	// postponed says that the identity cannot be known before the apply.
@@ -91,6 +94,7 @@ type step struct {
 
 func (r *member[M, P]) Metadata(_ context.Context, req resource.MetadataRequest, resp *resource.MetadataResponse) {
 	resp.TypeName = req.ProviderTypeName + "_" + r.typeName
+	resp.ResourceBehavior.MutableIdentity = true // a rename is an update
 }
 
 func (r *member[M, P]) Schema(ctx context.Context, _ resource.SchemaRequest, resp *resource.SchemaResponse) {
@@ -104,24 +108,13 @@ func (r *member[M, P]) Schema(ctx context.Context, _ resource.SchemaRequest, res
 		"id":       schema.StringAttribute{Computed: true, MarkdownDescription: "Random ID that marks what this resource owns on the hosts."},
 		"pool":     schema.ObjectAttribute{Required: true, AttributeTypes: refType.AttrTypes, MarkdownDescription: poolDescription},
 		"name":     name,
+		"selector": selectorAttribute(),
 		"ref":      schema.StringAttribute{Computed: true, MarkdownDescription: "Opaque value to pass to other resources. It changes with the content."},
-		"status":   statusAttribute(),
+		"status":   statusAttribute("the resource stands on each selected host", "`ready`"),
 		"timeouts": timeoutsAttribute(ctx),
 	}
 	maps.Copy(attributes, r.attributes())
 	resp.Schema = schema.Schema{Version: schemaVersion, MarkdownDescription: r.description, Attributes: attributes}
-}
-
-// ImportState takes the name. The next apply fills in the pool, and adopts what
-// the hosts have if it matches.
-func (r *member[M, P]) ImportState(ctx context.Context, req resource.ImportStateRequest, resp *resource.ImportStateResponse) {
-	name := strings.TrimSpace(req.ID)
-	if err := spec.CheckName(name); err != nil {
-		resp.Diagnostics.AddError("Invalid import ID", "Import this resource by its name. "+sentence(err))
-		return
-	}
-	resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("name"), name)...)
-	resp.Diagnostics.Append(resp.State.SetAttribute(ctx, path.Root("id"), rand.Text())...)
 }
 
 // refTo validates an attribute that takes another resource's ref.

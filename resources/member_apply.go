@@ -6,9 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync"
 
+	"github.com/hashicorp/terraform-plugin-framework/attr"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
+	"github.com/hashicorp/terraform-plugin-framework/path"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
 	"github.com/hashicorp/terraform-plugin-framework/types"
@@ -21,21 +24,26 @@ import (
 // Create saves no state if it fails. Terraform would taint that state and redo
 // every host; without it, the next try adopts what this one has done.
 func (r *member[M, P]) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
-	if state, ok := r.apply(ctx, req.Plan, resp.State, &resp.Diagnostics); ok && !resp.Diagnostics.HasError() {
+	s := &step{ctx: ctx, diags: &resp.Diagnostics, Shared: r.shared, config: req.Config, private: resp.Private}
+	if state, ok := r.apply(s, req.Plan, resp.State); ok && !s.diags.HasError() {
 		resp.State.Raw = state
+		setMemberIdentity(ctx, resp.State, resp.Identity, s.diags)
 	}
 }
 
 // Update saves the new arguments even if it fails, with the unfinished hosts
 // not ready, so that the next plan offers to finish just those.
 func (r *member[M, P]) Update(ctx context.Context, req resource.UpdateRequest, resp *resource.UpdateResponse) {
-	if state, ok := r.apply(ctx, req.Plan, req.State, &resp.Diagnostics); ok {
+	s := &step{ctx: ctx, diags: &resp.Diagnostics, Shared: r.shared, config: req.Config, private: resp.Private}
+	if state, ok := r.apply(s, req.Plan, req.State); ok {
 		resp.State.Raw = state
 	}
+	setMemberIdentity(ctx, resp.State, resp.Identity, s.diags)
 }
 
 // apply rolls a plan out. It is false if it failed before it came to any host.
-func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.State, diags *diag.Diagnostics) (tftypes.Value, bool) {
+func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftypes.Value, bool) {
+	ctx, diags := s.ctx, s.diags
 	planned, prior := P(new(M)), r.prior(ctx, state, diags)
 	if diags.Append(plan.Get(ctx, planned)...); diags.HasError() {
 		return tftypes.Value{}, false
@@ -48,30 +56,44 @@ func (r *member[M, P]) apply(ctx context.Context, plan tfsdk.Plan, state tfsdk.S
 	ctx, cancel := within(ctx, limit, changeTimeout, diags)
 	defer cancel()
 
-	s := &step{ctx: ctx, diags: diags, Shared: r.shared, pool: readPool(ctx, now.Pool, diags)}
+	diags.Append(s.config.GetAttribute(ctx, path.Root("pool"), &now.Pool)...) // the plan may have kept old labels and drain flags
+	s.ctx, s.pool = ctx, readSelected(ctx, now.Pool, now.Selector, diags)
 	label := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}.Label()
 	goal, err := planned.Goal(s, prior)
 	if diags.HasError() {
 		return tftypes.Value{}, false
 	}
-	ref := r.ref(now, goal.Identity)
-	if err == nil && !now.Ref.IsUnknown() && now.Ref.ValueString() != ref.String() {
+	ref := r.refValue(now, goal.Identity)
+	if err == nil && !now.Ref.IsUnknown() && !now.Ref.Equal(ref) {
 		err = errors.New("a file that it reads has changed since the plan: plan again")
 	}
 	if err != nil {
 		diags.AddError("Could not apply "+label, sentence(err))
 		return tftypes.Value{}, false
 	}
-	now.Ref = types.StringValue(ref.String())
+	now.Ref = ref
 	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), r.want(planned), goal)
 	reportOutcome(label, outcome, diags)
 	if prior != nil {
 		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
 			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
+		} else {
+			r.deselect(s, label, now, P(prior).Common().Status)
 		}
 	}
-	now.Status = withStatus(now.Status, outcome.Status)
+	now.Status = withStatus(now.Status, withoutDrained(outcome.Status))
 	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
+}
+
+// deselect takes a resource off the hosts that its selector has ceased to match.
+func (r *member[M, P]) deselect(s *step, label string, now *common, before types.Map) {
+	dropped := before.Elements()
+	maps.DeleteFunc(dropped, func(name string, _ attr.Value) bool { _, selected := s.pool.Hosts[name]; return selected })
+	from := readPool(s.ctx, now.Pool, s.diags).Only(slices.Collect(maps.Keys(dropped)))
+	if left := s.Fleet.Withdraw(s.ctx, from, r.kind, now.ID.ValueString()); len(left) > 0 {
+		s.diags.AddWarning(fmt.Sprintf("Could not take %s off %s that its selector no longer matches", label, countHosts(len(left))),
+			left.String()+"\n\nThe next plan that reaches such a host offers to finish the removal.")
+	}
 }
 
 // leave takes a resource off the pool that it has moved from. The state forgets
@@ -88,7 +110,7 @@ func (r *member[M, P]) leave(ctx context.Context, old, now fleet.Pool, id string
 
 // want is what a model with a known ref expects of each host.
 func (r *member[M, P]) want(m P) fleet.Want {
-	want := fleet.Want{Ref: clean(spec.ParseRef, m.Common().Ref.ValueStringPointer()), Token: spec.Token(m.Common().ID.ValueString())}
+	want := fleet.Want{Ref: m.Common().parsedRef(), Token: spec.Token(m.Common().ID.ValueString())}
 	if outputs, ok := any(m).(reporter); ok {
 		var mu sync.Mutex
 		want.Check = func(report *spec.Report, object spec.Object) error {
@@ -103,6 +125,7 @@ func (r *member[M, P]) want(m P) fleet.Want {
 // Read never finds the resource gone: a host that lacks it has drifted.
 func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp *resource.ReadResponse) {
 	diags := &resp.Diagnostics
+	setMemberIdentity(ctx, req.State, resp.Identity, diags)
 	current := P(r.prior(ctx, req.State, diags))
 	if current == nil {
 		return
@@ -111,9 +134,14 @@ func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp 
 	ctx, cancel := within(ctx, now.Timeouts.Read, readTimeout, diags)
 	defer cancel()
 	pool, want := readPool(ctx, now.Pool, diags), r.want(current)
+	if len(now.Selector.Elements()) > 0 {
+		// The stored labels may be old, so the status says which hosts are selected. Any
+		// other that has the resource joins them, and the plan then takes it off again.
+		pool = pool.Only(append(sortedKeys(now.Status), r.shared.Fleet.Holders(ctx, pool, want.Token)...))
+	}
 	statuses, unread := r.shared.Fleet.Survey(ctx, pool, readStatus(now.Status), func(string) fleet.Want { return want })
 	warnUnread(r.shared.Fleet, pool, unread, diags)
-	now.Status = withStatus(now.Status, statuses)
+	now.Status = withStatus(now.Status, withoutDrained(statuses))
 	resp.State.Raw = withComputed(ctx, req.State, current, diags)
 }
 

@@ -27,44 +27,77 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	if prior != nil {
 		before = *P(prior).Common()
 	}
-	var pool types.Object
-	diags.Append(req.Plan.GetAttribute(ctx, path.Root("pool"), &pool)...)
-	network := fields(ctx, pool)["network"]
-	r.claimName(ctx, text(fields(ctx, pool)["uid"]), req, resp)
+	var now common
+	for name, into := range map[string]any{"pool": &now.Pool, "name": &now.Name, "selector": &now.Selector} {
+		diags.Append(req.Plan.GetAttribute(ctx, path.Root(name), into)...)
+	}
+	pool := fields(ctx, now.Pool)
+	r.claimName(ctx, text(pool["uid"]), now.Name, req, resp)
+	hosts := r.selectHosts(ctx, &now, req.Config, diags)
+	status := func(changed bool) types.Map {
+		return planStatus(ctx, now.Pool, before.Pool, hosts, before.Status, func(string) bool { return changed })
+	}
 
-	decidable := argumentsKnown(req.Config) && known(network)
+	decidable := argumentsKnown(req.Config) && known(pool["network"])
 	resp.Plan.Raw = seedComputed(req, decidable && prior != nil)
-	if !decidable {
-		diags.Append(resp.Plan.SetAttribute(ctx, path.Root("status"), planStatus(ctx, pool, before.Pool, before.Status, everyHost))...)
-		return
+	if decidable {
+		s := &step{ctx: ctx, diags: diags, Shared: r.shared, config: req.Config, private: resp.Private, exists: !req.State.Raw.IsNull()}
+		s.pool.Network = readNetwork(ctx, pool["network"], diags)
+		r.planModel(s, &resp.Plan, prior, status)
+	} else {
+		diags.Append(resp.Plan.SetAttribute(ctx, path.Root("status"), status(true))...)
 	}
+	// Terraform lets a provider keep an argument's old value if the new one means the
+	// same. An apply reads the pool from the configuration, and so is never out of date.
+	if known(now.Pool) && withoutHostSettings(ctx, now.Pool).Equal(withoutHostSettings(ctx, before.Pool)) {
+		planned := rawFields(resp.Plan.Raw)
+		planned["pool"] = rawFields(req.State.Raw)["pool"]
+		resp.Plan.Raw = tftypes.NewValue(resp.Plan.Raw.Type(), planned)
+	}
+}
+
+// selectHosts returns the hosts of the pool's ref that get the resource, and
+// reports what is wrong with that choice.
+func (r *member[M, P]) selectHosts(ctx context.Context, now *common, config tfsdk.Config, diags *diag.Diagnostics) types.Map {
+	if !known(now.Selector) {
+		return types.MapUnknown(refHostType)
+	}
+	pool, own := fields(ctx, now.Pool), readSelector(now.Selector)
+	if known(now.Name) {
+		ref := spec.Ref{Kind: r.kind, Name: now.Name.ValueString()}
+		checkSelection(ctx, ref.Label(), own, r.shared.plannedHosts(pool), config.Raw, diags)
+		if len(own) > 0 {
+			unknownRefs(ctx).Own = own.refText(ref)
+		}
+	}
+	return own.hosts(ctx, pool["hosts"])
+}
+
+// planModel sets the computed attributes of a plan whose arguments are known.
+func (r *member[M, P]) planModel(s *step, plan *tfsdk.Plan, prior *M, status func(changed bool) types.Map) {
 	planned := P(new(M))
-	if diags.Append(resp.Plan.Get(ctx, planned)...); diags.HasError() {
+	if s.diags.Append(plan.Get(s.ctx, planned)...); s.diags.HasError() {
 		return
 	}
-	s := &step{ctx: ctx, diags: diags, Shared: r.shared, exists: !req.State.Raw.IsNull()}
-	s.pool.Network = readNetwork(ctx, network, diags)
-	now := planned.Common()
+	now, changed := planned.Common(), true
 	now.Ref = types.StringUnknown()
 	if identity := planned.Plan(s, prior); identity != nil && !s.postponed {
-		now.Ref = types.StringValue(r.ref(now, identity).String())
+		now.Ref = r.refValue(now, identity)
+		changed = prior == nil || now.parsedRef() != P(prior).Common().parsedRef()
 	}
-	changed := now.Ref.IsUnknown() || !now.Ref.Equal(before.Ref)
-	now.Status = planStatus(ctx, pool, before.Pool, before.Status, func(string) bool { return changed })
+	now.Status = status(changed)
 	if outputs, ok := any(planned).(reporter); ok && (changed || !known(now.Status)) {
 		outputs.expect(changed)
 	}
-	resp.Plan.Raw = withComputed(ctx, tfsdk.State(resp.Plan), planned, diags)
+	plan.Raw = withComputed(s.ctx, tfsdk.State(*plan), planned, s.diags)
 }
 
 // claimName keeps two resources from taking turns at one record, which could
 // put a lax policy in a strict one's place. Terraform plans a replacement twice,
 // and hands the first plan's private state to the second.
-func (r *member[M, P]) claimName(ctx context.Context, uid string, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+func (r *member[M, P]) claimName(ctx context.Context, uid string, name types.String, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
 	const key = "claimant"
 	diags := &resp.Diagnostics
-	var name types.String
-	diags.Append(req.Plan.GetAttribute(ctx, path.Root("name"), &name)...)
 	claimant, problems := req.Private.GetKey(ctx, key)
 	if diags.Append(problems...); claimant == nil {
 		claimant = strconv.AppendQuote(nil, rand.Text())
@@ -76,11 +109,11 @@ func (r *member[M, P]) claimName(ctx context.Context, uid string, req resource.M
 	}
 }
 
-func everyHost(string) bool { return true }
-
-func (r *member[M, P]) ref(c *common, identity any) spec.Ref {
-	return spec.Ref{Kind: r.kind, Name: c.Name.ValueString(), Hash: spec.Hash(identity)}
+func (r *member[M, P]) refValue(c *common, identity any) types.String {
+	return types.StringValue(readSelector(c.Selector).refText(spec.Ref{Kind: r.kind, Name: c.Name.ValueString(), Hash: spec.Hash(identity)}))
 }
+
+func (c *common) parsedRef() spec.Ref { return clean(spec.ParseRef, c.Ref.ValueStringPointer()) }
 
 // prior returns the model in a state, or nil if there is none or it holds only
 // what an import knows.

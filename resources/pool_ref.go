@@ -31,7 +31,7 @@ var (
 	}}
 	refHostType = types.ObjectType{AttrTypes: map[string]attr.Type{
 		"address": types.StringType, "port": types.Int64Type, "user": types.StringType, "host_key": types.StringType,
-		"instance_id": types.StringType, "drain": types.BoolType,
+		"instance_id": types.StringType, "drain": types.BoolType, "labels": types.MapType{ElemType: types.StringType},
 	}}
 	refType = types.ObjectType{AttrTypes: map[string]attr.Type{
 		"uid":      types.StringType,
@@ -43,6 +43,42 @@ var (
 		"network":  networkAttribute().GetType(),
 	}}
 )
+
+// hostSettings are the parts of a host's entry in the ref that only its pool acts on.
+var hostSettings = []string{"drain", "labels"}
+
+// editHosts returns a ref in which edit has changed each host's attributes.
+func editHosts(ctx context.Context, ref types.Object, edit func(name string, host map[string]attr.Value)) types.Object {
+	attributes := fields(ctx, ref)
+	if attributes["hosts"].IsNull() || attributes["hosts"].IsUnknown() {
+		return ref
+	}
+	hosts := elements(attributes["hosts"])
+	for name, entry := range hosts {
+		host := fields(ctx, entry)
+		edit(name, host)
+		hosts[name] = types.ObjectValueMust(refHostType.AttrTypes, host)
+	}
+	attributes["hosts"] = types.MapValueMust(refHostType, hosts)
+	return types.ObjectValueMust(refType.AttrTypes, attributes)
+}
+
+func withoutHostSettings(ctx context.Context, ref types.Object) types.Object {
+	return editHosts(ctx, ref, func(_ string, host map[string]attr.Value) {
+		for _, setting := range hostSettings {
+			host[setting] = blank(ctx, refHostType.AttrTypes[setting], false)
+		}
+	})
+}
+
+// plannedHosts returns the hosts of a ref, also where a new pool's plan hides them.
+func (s *Shared) plannedHosts(ref map[string]attr.Value) attr.Value {
+	planned, _ := s.newPools.Load(text(ref["name"]))
+	if hosts, ok := planned.(attr.Value); ok && ref["hosts"].IsUnknown() && ref["uid"].IsUnknown() {
+		return hosts
+	}
+	return ref["hosts"]
+}
 
 type rolloutModel struct {
 	BatchPercent   *int    `tfsdk:"batch_percent"`

@@ -5,6 +5,7 @@ package resources
 
 import (
 	"context"
+	"sync"
 
 	"github.com/hashicorp/terraform-plugin-framework/datasource"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
@@ -38,6 +39,9 @@ type Shared struct {
 	Fleet *fleet.Fleet
 	// RegistryAuth is by registry host.
 	RegistryAuth map[string]spec.RegistryAuth
+
+	// newPools holds the hosts of each pool that this plan creates, by its name.
+	newPools sync.Map
 }
 
 // configured is embedded in a resource to receive Shared.

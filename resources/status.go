@@ -17,13 +17,13 @@ import (
 
 var statusType = types.ObjectType{AttrTypes: map[string]attr.Type{"state": types.StringType, "reason": types.StringType}}
 
-func statusAttribute() schema.Attribute {
+func statusAttribute(what, settled string) schema.Attribute {
 	return schema.MapNestedAttribute{
 		Computed:            true,
-		MarkdownDescription: "Where the resource stands on each host, by the host's name. A plan marks unknown the entry of each host that it will touch.",
+		MarkdownDescription: "Where " + what + ", by the host's name. A plan marks unknown the entry of each host that it will touch.",
 		NestedObject: schema.NestedAttributeObject{Attributes: map[string]schema.Attribute{
 			"state": schema.StringAttribute{Computed: true,
-				MarkdownDescription: "`ready`, `drained`, `drifted`, `pending`, `failed` or `unreachable`. A host that a refresh cannot reach keeps its last state."},
+				MarkdownDescription: settled + ", `drifted`, `pending`, `failed` or `unreachable`. A host that a refresh cannot reach keeps its last state."},
 			"reason": schema.StringAttribute{Computed: true, MarkdownDescription: "What differs or went wrong. Empty when nothing does."},
 		}},
 	}
@@ -56,22 +56,33 @@ func withStatus(value types.Map, statuses map[string]fleet.Status) types.Map {
 	return types.MapValueMust(statusType, entries)
 }
 
-// planStatus marks unknown the hosts that the apply will touch: those that are
+// withoutDrained is for the resources in a pool. Only the pool reports that a host
+// is drained, so that draining one changes nothing else.
+func withoutDrained(statuses map[string]fleet.Status) map[string]fleet.Status {
+	for name, status := range statuses {
+		if status.State == fleet.Drained {
+			statuses[name] = fleet.Status{State: fleet.Ready}
+		}
+	}
+	return statuses
+}
+
+// planStatus has an entry for each of hosts. It marks unknown those that the apply will touch: those that are
 // not settled, those that are reached in a new way, and those that have changed.
 // It depends on the state and the configuration alone, because Terraform plans
 // again during the apply and must get the same answer.
-func planStatus(ctx context.Context, ref, priorRef types.Object, last types.Map, changed func(host string) bool) types.Map {
+func planStatus(ctx context.Context, ref, priorRef types.Object, hosts, last types.Map, changed func(host string) bool) types.Map {
 	now, before := fields(ctx, ref), fields(ctx, priorRef)
-	if now["hosts"].IsUnknown() {
+	if hosts.IsUnknown() {
 		return types.MapUnknown(statusType)
 	}
 	samePool := known(now["uid"]) && now["uid"].Equal(before["uid"])
 	statuses, priorHosts := readStatus(last), elements(before["hosts"])
-	entries := elements(now["hosts"])
+	entries := hosts.Elements()
 	for name, host := range entries {
 		entries[name] = types.ObjectUnknown(statusType.AttrTypes)
-		if samePool && statuses[name].Settled() && known(host) && sameFields(ctx, host, priorHosts[name], "address", "port", "user", "host_key", "instance_id") && !changed(name) {
-			entries[name] = statusEntry(fleet.UpToDate(isTrue(fields(ctx, host)["drain"])))
+		if samePool && statuses[name].Settled() && sameFields(ctx, host, priorHosts[name], "address", "port", "user", "host_key", "instance_id") && !changed(name) {
+			entries[name] = statusEntry(statuses[name])
 		}
 	}
 	return types.MapValueMust(statusType, entries)

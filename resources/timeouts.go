@@ -7,6 +7,8 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework-timeouts/resource/timeouts"
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 const (
@@ -15,12 +17,25 @@ const (
 )
 
 func timeoutsAttribute(ctx context.Context) schema.Attribute {
-	return timeouts.Attributes(ctx, timeouts.Opts{
-		Create: true, CreateDescription: "How long the first rollout may take. Defaults to `1h`.",
-		Update: true, UpdateDescription: "How long a later rollout may take. Defaults to `1h`.",
-		Delete: true, DeleteDescription: "How long removal may take. Defaults to `1h`.",
-		Read: true, ReadDescription: "How long a refresh may take. Defaults to `10m`.",
-	})
+	attribute, _ := timeouts.AttributesAll(ctx).(schema.SingleNestedAttribute)
+	for name, description := range map[string]string{
+		"create": "How long the first rollout may take. Defaults to `1h`.",
+		"update": "How long a later rollout may take. Defaults to `1h`.",
+		"delete": "How long removal may take. Defaults to `1h`.",
+		"read":   "How long a refresh may take. Defaults to `10m`.",
+	} {
+		attribute.Attributes[name] = schema.StringAttribute{Optional: true, Validators: checked(checkTimeout), MarkdownDescription: description}
+	}
+	return attribute
+}
+
+// checkTimeout is stricter than the library, which takes a duration that has already passed.
+func checkTimeout(text string) error {
+	if _, err := spec.ParseDuration(text); err != nil {
+		return err
+	}
+	_, err := time.ParseDuration(text) // the library does not trim
+	return err
 }
 
 // timeout is a method of timeouts.Value, such as Create.

@@ -80,6 +80,18 @@ type Member struct {
 // Names lists the hosts in order.
 func (p Pool) Names() []string { return slices.Sorted(maps.Keys(p.Hosts)) }
 
+// Only returns the pool with those of its hosts that are named.
+func (p Pool) Only(names []string) Pool {
+	all := p.Hosts
+	p.Hosts = map[string]Member{}
+	for _, name := range names {
+		if host, ok := all[name]; ok {
+			p.Hosts[name] = host
+		}
+	}
+	return p
+}
+
 // Host returns a host of a pool. It connects when it is first used.
 func (f *Fleet) Host(pool Pool, name string) *Host {
 	member := pool.Hosts[name]

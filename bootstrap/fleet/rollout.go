@@ -165,12 +165,12 @@ func (p *progress) stop(ctx context.Context, untouched []string) error {
 		why = "The rollout stopped, since no failure budget covers this."
 	case len(failed) > p.pool.MaxFailedHosts:
 		why = fmt.Sprintf("The rollout stopped: %s failed, and the pool's rollout.max_failed_hosts is %d. "+
-			"Mend the cause, or remove what failed from the pool, then apply again.", listHosts(failed), p.pool.MaxFailedHosts)
+			"Mend the cause, or remove what failed from the pool, then apply again.", ListHosts(failed), p.pool.MaxFailedHosts)
 	default:
 		return nil
 	}
 	if len(untouched) > 0 {
-		why += fmt.Sprintf(" Nothing was changed on %s.", listHosts(untouched))
+		why += fmt.Sprintf(" Nothing was changed on %s.", ListHosts(untouched))
 	}
 	return errors.New(why)
 }

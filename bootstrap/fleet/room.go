@@ -23,6 +23,7 @@ func (f *Fleet) Rooms(ctx context.Context, pool Pool) (map[string]Room, Failures
 			failure := spec.AsFailure(err)
 			return Room{Status: statusOf(failure), failure: failure}
 		}
+		capacity.Drained = capacity.Drained || h.drain // a plan may be about to drain it
 		return Room{Capacity: capacity, Status: UpToDate(capacity.Drained)}
 	})
 	unread := Failures{}

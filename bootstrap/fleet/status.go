@@ -106,6 +106,14 @@ func (f *Fleet) Survey(ctx context.Context, pool Pool, last map[string]Status, w
 	return statuses, unread
 }
 
+// Holders lists the hosts that have a record with a token, among those that can be read.
+func (f *Fleet) Holders(ctx context.Context, pool Pool, token string) []string {
+	errs := f.readAll(ctx, pool)
+	return slices.DeleteFunc(pool.Names(), func(name string) bool {
+		return errs[name] != nil || !slices.ContainsFunc(f.Host(pool, name).Seen().Objects, func(o spec.Object) bool { return o.Token == token })
+	})
+}
+
 func (f *Fleet) readAll(ctx context.Context, pool Pool) map[string]error {
 	return Each(f, pool, pool.Names(), func(h *Host) error {
 		_, err := h.Report(ctx)
@@ -164,12 +172,13 @@ func (f Failures) String() string {
 		hosts[text] = append(hosts[text], name)
 	}
 	for i, text := range texts {
-		texts[i] = fmt.Sprintf("%s: %s", listHosts(hosts[text]), text)
+		texts[i] = fmt.Sprintf("%s: %s", ListHosts(hosts[text]), text)
 	}
 	return strings.Join(texts, "\n")
 }
 
-func listHosts(names []string) string {
+// ListHosts names hosts in a sentence.
+func ListHosts(names []string) string {
 	quoted := make([]string, len(names))
 	for i, name := range names {
 		quoted[i] = fmt.Sprintf("%q", name)

@@ -36,10 +36,12 @@ func (r Ref) String() string { return fmt.Sprintf("%s/%s@%s", r.Kind, r.Name, r.
 // Label names the resource in a sentence.
 func (r Ref) Label() string { return fmt.Sprintf("%s %q", r.Kind, r.Name) }
 
-// ParseRef is the inverse of String.
+// ParseRef is the inverse of String. It skips the selector that the provider
+// puts after the name, which is no part of a resource's content.
 func ParseRef(text string) (Ref, error) {
 	kind, rest, _ := strings.Cut(text, "/")
 	name, hash, _ := strings.Cut(rest, "@")
+	name, _, _ = strings.Cut(name, "?")
 	if CheckName(kind) != nil || CheckName(name) != nil || hash == "" {
 		return Ref{}, fmt.Errorf("%q is not a ref: pass the resource's ref attribute, not its name", text)
 	}

@@ -52,8 +52,14 @@ resource "sandfleet_sandbox_profile" "this" {
   limits        = { cpus = 0.5, memory_mib = 256, max_lifetime = "10m" }
 }
 
+# Through a local, the data source need not wait for a drained or relabelled host's
+# update, which would print the whole pool in the plan.
+locals {
+  pool = sandfleet_host_pool.this.ref
+}
+
 data "sandfleet_capacity" "this" {
-  pool       = sandfleet_host_pool.this.ref
+  pool       = local.pool
   cpus       = sandfleet_sandbox_profile.this.limits.cpus
   memory_mib = sandfleet_sandbox_profile.this.limits.memory_mib
 }

@@ -49,7 +49,8 @@ func TestHostsComeAndGo(t *testing.T) {
 		a.Run(t, "sandfleet create test --name task")
 		write(fmt.Sprintf(`first = { address = %q, host_key = %q }`, a.Address6, a.HostKey), entry("b", b, "drain = true"))
 		assertWarnings(t, tf.Apply(t), 0)
-		assertStates(t, tf, profile, "b=drained first=ready")
+		assertStates(t, tf, pool, "b=drained first=ready")
+		assertStates(t, tf, profile, "b=ready first=ready")
 		a.Run(t, "sandfleet exec task -- true")
 		if result := b.Exec(t, "sandfleet run test -- true"); result.Code != 75 {
 			t.Errorf("a drained host: %s", result)
@@ -70,7 +71,7 @@ func TestHostsComeAndGo(t *testing.T) {
 		if err := task.Wait(); err != nil {
 			t.Errorf("the sandbox was not left to finish: %v", err)
 		}
-		assertStates(t, tf, profile, "b=drained")
+		assertStates(t, tf, profile, "b=ready")
 		a.AssertClean(t)
 		tf.AssertEmptyPlan(t)
 	})

@@ -66,7 +66,7 @@ func assertStates(t *testing.T, tf *harness.Workspace, address, want string) {
 }
 
 // planTouches saves a plan as "plan", and checks which hosts each resource will
-// touch. A resource that is left out must touch none.
+// touch, or "*" where it does not say. A resource that is left out must touch none.
 func planTouches(t *testing.T, tf *harness.Workspace, want map[string]string, args ...string) harness.Result {
 	t.Helper()
 	result := tf.Plan(t, append(args, "-out=plan")...)
@@ -78,7 +78,9 @@ func planTouches(t *testing.T, tf *harness.Workspace, want map[string]string, ar
 		unknown, _ := change.Change.AfterUnknown.(map[string]any)
 		entries, _ := unknown["status"].(map[string]any)
 		maps.DeleteFunc(entries, func(_ string, isUnknown any) bool { return isUnknown != true })
-		if len(entries) > 0 {
+		if unknown["status"] == true {
+			got[change.Address] = "*"
+		} else if len(entries) > 0 {
 			got[change.Address] = strings.Join(slices.Sorted(maps.Keys(entries)), " ")
 		}
 	}
@@ -90,6 +92,13 @@ func planTouches(t *testing.T, tf *harness.Workspace, want map[string]string, ar
 
 func all(hosts string) map[string]string {
 	return map[string]string{pool: hosts, runtime: hosts, image: hosts, policy: hosts, profile: hosts}
+}
+
+// allOfNewPool is all for a plan that creates the pool, which lists the hosts only once.
+func allOfNewPool(hosts string) map[string]string {
+	touches := all("*")
+	touches[pool] = hosts
+	return touches
 }
 
 // fingerprint changes when any of our files on a host does, or the daemon restarts.

@@ -58,7 +58,7 @@ func TestOwnership(t *testing.T) {
 
 	t.Run("a new pool redoes every host, and replaces nothing else", func(t *testing.T) {
 		second.Write(t, config)
-		planTouches(t, second, all("a"), "-replace="+pool).AssertSays(t, "1 to add, 4 to change, 1 to destroy")
+		planTouches(t, second, allOfNewPool("a"), "-replace="+pool).AssertSays(t, "1 to add, 4 to change, 1 to destroy")
 		second.Must(t, "apply", "plan")
 		assertRuns(t, host, "1")
 	})

@@ -108,5 +108,5 @@ func TestElementsThatAreUnknownAsAWhole(t *testing.T) {
 			files  = { "/extra" = local.late.extra }
 		}`,
 		harness.Policy("allow = [local.late.rule]"), harness.Profile("mounts = [local.late.mount]"))
-	planTouches(t, tf, all("a"))
+	planTouches(t, tf, allOfNewPool("a"))
 }
