@@ -25,6 +25,7 @@ const docsVariable = "SANDFLEET_GENERATING_DOCS"
 type server struct {
 	tfprotov6.ProviderServer
 	schemas func() *schemas
+	pools   poolRefs
 }
 
 type schemas struct {
@@ -100,6 +101,7 @@ func (s *server) ValidateDataResourceConfig(ctx context.Context, req *tfprotov6.
 func (s *server) UpgradeResourceState(ctx context.Context, req *tfprotov6.UpgradeResourceStateRequest) (*tfprotov6.UpgradeResourceStateResponse, error) {
 	resp, err := s.ProviderServer.UpgradeResourceState(ctx, req) // it skips the stored decoys
 	if err == nil {
+		s.pools.update(resp.UpgradedState)
 		s.decoys(req.TypeName).Restore(resp.UpgradedState)
 	}
 	return resp, err
@@ -109,6 +111,7 @@ func (s *server) ReadResource(ctx context.Context, req *tfprotov6.ReadResourceRe
 	s.decoys(req.TypeName).Remove(req.CurrentState)
 	resp, err := s.ProviderServer.ReadResource(ctx, req)
 	if err == nil {
+		s.pools.remember(resp.NewState)
 		s.decoys(req.TypeName).Restore(resp.NewState)
 	}
 	return resp, err

@@ -6,6 +6,8 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 	"github.com/zclconf/go-cty/cty"
 	ctymsgpack "github.com/zclconf/go-cty/cty/msgpack"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/provider/misspelling"
 )
 
 // Terraform 1.6 and later can know how an unknown string begins. The plugin
@@ -33,13 +35,8 @@ func promisePrefix(plan *tfprotov6.DynamicValue, prefix string) {
 	if !isUnknown(attributes["ref"]) {
 		return
 	}
-	for name, encoded := range attributes {
-		if len(encoded) == 0 { // how the library decodes a null
-			attributes[name] = msgpack.RawMessage{msgpcode.Nil}
-		}
-	}
 	attributes["ref"], _ = ctymsgpack.Marshal(cty.UnknownVal(cty.String).Refine().StringPrefixFull(prefix).NewValue(), cty.String) // the types match
-	plan.MsgPack, _ = msgpack.Marshal(attributes)                                                                                  // every part is encoded already
+	setTopLevel(plan, attributes)
 }
 
 func topLevel(value *tfprotov6.DynamicValue) (attributes map[string]msgpack.RawMessage) {
@@ -47,6 +44,13 @@ func topLevel(value *tfprotov6.DynamicValue) (attributes map[string]msgpack.RawM
 		_ = msgpack.Unmarshal(value.MsgPack, &attributes) // a null has none
 	}
 	return attributes
+}
+
+func setTopLevel(value *tfprotov6.DynamicValue, attributes map[string]msgpack.RawMessage) {
+	for name, encoded := range attributes {
+		attributes[name] = misspelling.OrNull(encoded)
+	}
+	value.MsgPack, _ = msgpack.Marshal(attributes) // every part is encoded already
 }
 
 func isUnknown(encoded msgpack.RawMessage) bool {

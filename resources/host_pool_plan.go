@@ -101,7 +101,7 @@ func (r *hostPool) hideNewHosts(ctx context.Context, m *poolModel) {
 }
 
 // hideChangedSettings applies while a ref is partly unknown and may yet prove to
-// differ only in hostSettings. The pool's resources would then keep the old ref,
+// differ only in HostSettings. The pool's resources would then keep the old ref,
 // which must not contradict what their plans have shown.
 func (m *poolModel) hideChangedSettings(ctx context.Context, priorRef types.Object) {
 	before := elements(fields(ctx, priorRef)["hosts"])
@@ -109,7 +109,7 @@ func (m *poolModel) hideChangedSettings(ctx context.Context, priorRef types.Obje
 		return
 	}
 	m.Ref = editHosts(ctx, m.Ref, func(name string, host map[string]attr.Value) {
-		for _, setting := range hostSettings {
+		for _, setting := range HostSettings {
 			if !host[setting].Equal(fields(ctx, before[name])[setting]) {
 				host[setting] = blank(ctx, refHostType.AttrTypes[setting], true)
 			}

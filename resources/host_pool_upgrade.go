@@ -24,11 +24,11 @@ func (r *hostPool) UpgradeState(ctx context.Context) map[int64]resource.StateUpg
 		}}}
 }
 
-// refWithSettings returns the ref with each host's hostSettings as they are configured.
+// refWithSettings returns the ref with each host's HostSettings as they are configured.
 func (m *poolModel) refWithSettings(ctx context.Context) types.Object {
 	configured := m.Hosts.Elements()
 	return editHosts(ctx, m.Ref, func(name string, host map[string]attr.Value) {
-		for _, setting := range hostSettings {
+		for _, setting := range HostSettings {
 			host[setting] = fields(ctx, configured[name])[setting]
 		}
 	})

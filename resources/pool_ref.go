@@ -44,8 +44,8 @@ var (
 	}}
 )
 
-// hostSettings are the parts of a host's entry in the ref that only its pool acts on.
-var hostSettings = []string{"drain", "labels"}
+// HostSettings are the parts of a host's entry in the ref that only its pool acts on.
+var HostSettings = []string{"drain", "labels"}
 
 // editHosts returns a ref in which edit has changed each host's attributes.
 func editHosts(ctx context.Context, ref types.Object, edit func(name string, host map[string]attr.Value)) types.Object {
@@ -65,7 +65,7 @@ func editHosts(ctx context.Context, ref types.Object, edit func(name string, hos
 
 func withoutHostSettings(ctx context.Context, ref types.Object) types.Object {
 	return editHosts(ctx, ref, func(_ string, host map[string]attr.Value) {
-		for _, setting := range hostSettings {
+		for _, setting := range HostSettings {
 			host[setting] = blank(ctx, refHostType.AttrTypes[setting], false)
 		}
 	})

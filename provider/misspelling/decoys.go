@@ -157,19 +157,19 @@ func recode[T encodedObject | []msgpack.RawMessage](encoded []byte, edit func(T)
 	switch decoded := any(decoded).(type) {
 	case encodedObject:
 		for key, value := range decoded {
-			decoded[key] = orNull(value)
+			decoded[key] = OrNull(value)
 		}
 	case []msgpack.RawMessage:
 		for i, value := range decoded {
-			decoded[i] = orNull(value)
+			decoded[i] = OrNull(value)
 		}
 	}
 	encoded, _ = msgpack.Marshal(decoded) // every part is encoded already
 	return encoded
 }
 
-// orNull undoes the library's decoding of null as an empty message, which it cannot encode.
-func orNull(value msgpack.RawMessage) msgpack.RawMessage {
+// OrNull undoes the library's decoding of null as an empty message, which it cannot encode.
+func OrNull(value msgpack.RawMessage) msgpack.RawMessage {
 	if len(value) == 0 {
 		return msgpack.RawMessage{msgpcode.Nil}
 	}

@@ -3,16 +3,28 @@
 package pool
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 )
 
+// validate cuts the resources loose from their pool, since Terraform skips those that depend on an invalid one.
+func validate(t *testing.T, parts ...string) harness.Result {
+	t.Helper()
+	return harness.New(t, `variable "pool" {}`, strings.ReplaceAll(strings.Join(parts, "\n"), pool+".ref", "var.pool")).Run(t, "validate")
+}
+
 func TestMisspeltKeysFailAtPlan(t *testing.T) {
 	t.Parallel()
-	tf := harness.New(t, `
-		provider "sandfleet" {
-			ssh = { known_hosts = "hosts" }
+	validate(t, `provider "sandfleet" { ssh = { known_hosts = "hosts" } }`, harness.PoolOf(nil)).AssertSays(t, `Unknown key "known_hosts" in ssh`, `Did you mean "known_hosts_file"?`)
+	result := validate(t, `
+		resource "sandfleet_sandbox_profile" "test" {
+			pool    = sandfleet_host_pool.test.ref
+			name    = "test"
+			runtime = "gvisor/gvisor@0"
+			image   = "image/test@0"
+			limits  = { cpu = 1, memory_mb = 128, timeout = "1m" }
 		}
 		resource "sandfleet_gvisor_runtime" "test" {
 			pool     = sandfleet_host_pool.test.ref
@@ -28,11 +40,9 @@ func TestMisspeltKeysFailAtPlan(t *testing.T) {
 		harness.PoolOf([]string{`a = { address = "a.example.com", hostkey = "x", name = "ignored", tags = {} }`},
 			`access = { readonly_group = "plan" }`, `rollout = { max_failed = 1 }`, `reserve = { memory = "1Gi" }`, `require = { arch = "arm64" }`),
 		harness.Policy(`allow = [{ domains = ["b.example.com"], methods = ["GET"] }, { cidrs = ["203.0.113.7"], domain = ["a.example.com"], port = [443] }]`,
-			`deny = [{ domains = ["c.example.com"], cidr = ["203.0.113.8"] }]`, `expect = { deny = ["c.example.com:443"] }`),
-		harness.Profile(`limits = { cpu = 1, memory_mb = 128, timeout = "1m" }`))
-	result := tf.Run(t, "validate")
+			`deny = [{ domains = ["c.example.com"], cidr = ["203.0.113.8"] }]`, `expect = { deny = ["c.example.com:443"] }`))
 	for _, slip := range [][3]string{
-		{"ssh", "known_hosts", "known_hosts_file"}, {`source["amd64"]`, "sha256", "checksum"}, {"register.docker", "policy", "egress_policy"},
+		{`source["amd64"]`, "sha256", "checksum"}, {"register.docker", "policy", "egress_policy"},
 		{`files["/key"]`, "permissions", "mode"}, {`hosts["a"]`, "hostkey", "host_key"}, {"access", "readonly_group", "read_only_group"},
 		{"rollout", "max_failed", "max_failed_hosts"}, {"reserve", "memory", "memory_mib"}, {"require", "arch", "architecture"},
 		{"allow[1]", "domain", "domains"}, {"allow[1]", "port", "ports"}, {"deny[0]", "cidr", "cidrs"}, {"expect", "deny", "denied"},
@@ -48,7 +58,7 @@ func TestMisspeltKeysFailAtPlan(t *testing.T) {
 
 func TestBadValuesFailAtTheirAttribute(t *testing.T) {
 	t.Parallel()
-	tf := harness.New(t, harness.PoolOf([]string{`a = { address = "a.example.com", port = 22.5 }`}), `
+	result := validate(t, harness.PoolOf([]string{`a = { address = "a.example.com", port = 22.5 }`}), `
 		resource "sandfleet_sandbox_profile" "fractions" {
 			pool          = sandfleet_host_pool.test.ref
 			name          = "fractions"
@@ -74,7 +84,6 @@ func TestBadValuesFailAtTheirAttribute(t *testing.T) {
 			pool        = sandfleet_host_pool.test.ref
 			spare_hosts = 0.5
 		}`)
-	result := tf.Run(t, "validate")
 	result.AssertSays(t, `Invalid value for hosts["a"].port`, "Invalid value for limits.memory_mib", "1.5 is not a whole number", "Invalid value for limits.disk_mib",
 		"Invalid value for limits.cpus", "Invalid value for warm_per_host", "Invalid value for spare_hosts", "limits.pids", `env["A"]`, "Null Map Value", "timeouts.create")
 	if result.Says("provider developer") {

@@ -54,6 +54,7 @@ func TestSelectorsAndPlanSize(t *testing.T) {
 	})
 
 	t.Run("50 hosts", func(t *testing.T) {
+		tf.Apply(t, "-refresh-only").AssertSays(t, "No changes")
 		state := tf.State(t)
 		defer tf.WriteFile(t, "terraform.tfstate", state)
 		copies := copyHost(t, tf, 48, b.HostKey, fast)
@@ -65,9 +66,8 @@ func TestSelectorsAndPlanSize(t *testing.T) {
 			result.AssertSays(t, "0 to add, "+changes+" to change")
 			if lines := strings.Count(result.Stdout, "\n"); lines >= most {
 				t.Errorf("the plan has %d lines, want under %d:\n%s", lines, most, result.Stdout)
-			} else {
-				t.Logf("%d lines:\n%s", lines, result.Stdout)
 			}
+			t.Logf("%s changed: %d lines", changes, strings.Count(result.Stdout, "\n"))
 		}
 		plan("1", 60, fast+", drain = true")
 		plan("1", 60, `labels = { disk = "fast", rack = "7" }`)

@@ -18,7 +18,7 @@ import (
 func TestOrdinaryTerraform(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)
-	archive := harness.Upload(lab.SaveImage(t, lab.Busybox(t)))
+	archive := lab.SaveImage(t, lab.Busybox(t))
 	base := impatient(t) + harness.Pool([]*lab.Host{host})
 	images := func(versions string) string {
 		return fmt.Sprintf(`
@@ -28,7 +28,7 @@ func TestOrdinaryTerraform(t *testing.T) {
 				name     = each.key
 				source   = %s
 				files    = { "/version" = { content = each.value } }
-			}`, versions, archive)
+			}`, versions, harness.Upload(archive))
 	}
 	const first, second = `sandfleet_rootfs_image.each["test"]`, `sandfleet_rootfs_image.each["other"]`
 	assertImages := func(t *testing.T, want string) {
@@ -37,7 +37,7 @@ func TestOrdinaryTerraform(t *testing.T) {
 			t.Errorf("the host has %q, want %q", got, want)
 		}
 	}
-	tf := harness.New(t, base, harness.Image(t, `files = { "/version" = { content = "1" } }`))
+	tf := harness.New(t, base, harness.ImageFrom(archive, `files = { "/version" = { content = "1" } }`))
 	tf.Apply(t)
 
 	t.Run("moved into for_each", func(t *testing.T) {
