@@ -5,6 +5,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"net/http"
 	"regexp"
@@ -125,3 +126,16 @@ func CheckPlaceholderVariable(name string) error {
 	}
 	return nil
 }
+
+// ReadCredentialValue is ParseCredentialValue for a file.
+func ReadCredentialValue(r io.Reader) (string, error) {
+	const roomForWhiteSpace = 1024
+	text, err := ReadText(r, MaxCredential+roomForWhiteSpace)
+	if err != nil {
+		return "", err
+	}
+	return ParseCredentialValue(text)
+}
+
+// OutputCredentials, in a policy's record, lists the credentials that it uses, with spaces between.
+const OutputCredentials = "credentials"

@@ -33,6 +33,12 @@ var (
 	Rootfs    string
 	Sandboxes string
 	Logs      string
+	// Policies holds the egress policies that are in force.
+	Policies string
+	// Credentials holds their credentials' values, for root only.
+	Credentials string
+	// Inspection holds the authority of the inspecting proxy, and what sandboxes trust.
+	Inspection string
 	// Groups holds an empty file for each Unix group that the agent created.
 	Groups string
 	// EngineFiles has a mark for each file and directory that the agent created
@@ -48,6 +54,8 @@ var (
 	SandboxSocket string
 	// Ledger has a directory for each sandbox.
 	Ledger string
+	// InspectionRun has the inspecting proxy's sockets, and what it needs to know of each sandbox.
+	InspectionRun string
 	// Holds has a link to each bundle that a container uses.
 	Holds string
 	// Containers has a directory for each container of an engine.
@@ -84,6 +92,9 @@ func SetRoot(root string) {
 	Rootfs = Data + "/rootfs"
 	Sandboxes = Data + "/sandboxes"
 	Logs = Data + "/logs"
+	Policies = Data + "/egress/policies"
+	Credentials = Data + "/credentials"
+	Inspection = Data + "/inspect"
 	Groups = Data + "/groups"
 	EngineFiles = Data + "/engines"
 
@@ -92,6 +103,7 @@ func SetRoot(root string) {
 	ReportSocket = Run + "/report.sock"
 	SandboxSocket = Run + "/sandbox.sock"
 	Ledger = Run + "/sandboxes"
+	InspectionRun = Run + "/inspect"
 	Holds = Run + "/holds"
 	Containers = Run + "/containers"
 
