@@ -72,10 +72,10 @@ func (c container) forget(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(store.Unhold(c.key()), os.RemoveAll(c.path("")))
+	return errors.Join(store.Unhold(c.key()), os.RemoveAll(c.path("")), c.tidyRoot())
 }
 
-// destroy ends a container behind its engine's back.
+// destroy ends a container without asking its engine.
 func (c container) destroy(ctx context.Context) error {
 	_ = c.command(ctx, "delete", "--force", c.ID).Run() // fails if runsc no longer knows it
 	return c.forget(ctx)

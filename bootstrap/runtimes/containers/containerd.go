@@ -16,8 +16,8 @@ const (
 	containerdService = service("containerd.service")
 	containerdSocket  = "/run/containerd/containerd.sock"
 
-	// verboseStatus is CRI's StatusRequest{verbose: true} in a gRPC frame. One
-	// fixed call does not earn the agent a gRPC library.
+	// verboseStatus is CRI's StatusRequest{verbose: true} in a gRPC frame. A gRPC
+	// library would make the agent much larger, for this one fixed call.
 	verboseStatus = "\x00\x00\x00\x00\x02\x08\x01"
 )
 

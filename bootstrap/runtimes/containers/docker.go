@@ -73,12 +73,8 @@ func (docker) reload(ctx context.Context, done func() error) error {
 }
 
 // nameOf returns the name under which the running Docker offers a program.
-func (docker) nameOf(ctx context.Context, program string) (string, error) {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://docker/info", nil)
-	if err != nil {
-		return "", err
-	}
-	body, err := ask(request, dockerSocket, nil)
+func (d docker) nameOf(ctx context.Context, program string) (string, error) {
+	body, err := d.ask(ctx, http.MethodGet, "/info", nil)
 	if err != nil {
 		return "", err
 	}

@@ -27,6 +27,8 @@ type Runtime struct {
 	Bundle   string
 	Platform string
 	Engines  map[spec.Engine]spec.Registration
+	// Prove has Register run a container through each engine that is running.
+	Prove bool
 }
 
 // An engine is what differs between Docker, containerd and Podman.
@@ -37,6 +39,8 @@ type engine interface {
 	check(ctx context.Context, entry config.Entry) error
 	// load makes the engine offer an entry that is in its file, and confirms it.
 	load(ctx context.Context, entry config.Entry, edited bool) error
+	// run runs a trial container to its end, unless the engine is stopped.
+	run(ctx context.Context, t trial) error
 	// unload writes the file without our entry, and makes the engine forget it.
 	unload(ctx context.Context, program string, edited []byte) error
 }
@@ -85,12 +89,26 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 	if err := l.install(r.settings(l.engine)); err != nil {
 		return err
 	}
-	if edited {
-		if err := e.file().write(data); err != nil {
-			return err
+	load := func() error {
+		if edited {
+			if err := e.file().write(data); err != nil {
+				return err
+			}
 		}
+		return e.load(ctx, entry, edited)
 	}
-	return e.load(ctx, entry, edited)
+	if !r.Prove {
+		return load()
+	}
+	steps := []func() error{load, func() error { return r.prove(ctx, e, entry) }}
+	if l.engine == spec.Containerd {
+		// Its trial needs no entry, so a shim that fails costs it no restart.
+		slices.Reverse(steps)
+	}
+	if err := steps[0](); err != nil {
+		return err
+	}
+	return steps[1]()
 }
 
 func unregister(ctx context.Context, e engine, l launcher) error {

@@ -7,13 +7,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"runtime"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/layouttest"
 )
 
 // movedDocker reads its configuration from another place.
@@ -24,26 +22,8 @@ type movedDocker struct {
 
 func (d movedDocker) file() configFile { return configFile{d.path, config.Docker{}} }
 
-// privateOpt gives the test's thread, which ends with it, an empty /opt.
-func privateOpt(t *testing.T) {
-	t.Helper()
-	if os.Geteuid() != 0 {
-		t.Skip("mounting needs root")
-	}
-	runtime.LockOSThread()
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		t.Fatal(err)
-	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
-		t.Fatal(err)
-	}
-	if err := unix.Mount("opt", "/opt", "tmpfs", 0, ""); err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestRefusedRemovalLeavesTheDefaultRuntimeWorking(t *testing.T) {
-	privateOpt(t)
+	layouttest.Root(t)
 	l, s := launcher{"gvisor", spec.Docker}, settings{Format: spec.Format, Platform: "systrap"}
 	engine := movedDocker{path: filepath.Join(t.TempDir(), "daemon.json")}
 	text := fmt.Appendf(nil, `{"default-runtime": "runsc", "runtimes": {"runsc": {"path": %q}}}`, l.program())

@@ -84,17 +84,27 @@ func (l launcher) create(call call) (container, error) {
 		return container{}, err
 	}
 	c := container{settings: s, Launcher: l.id(), Engine: l.engine, ID: call.rest[len(call.rest)-1], Root: flagValue(call.globals, "root")}
-	bundle, err := readBundle(flagValue(call.rest, "bundle", "b"))
+	oci, err := readOCIConfig(flagValue(call.rest, "bundle", "b"))
 	if err != nil {
 		return c, err
 	}
-	c.SystemdCgroup = bundle.systemdCgroup()
-	if pod, found := findContainer(l.engine, bundle.pod()); found {
+	c.SystemdCgroup = oci.systemdCgroup()
+	if pod, found := findContainer(l.engine, oci.pod()); found {
 		// It joins a running sandbox, which only its own release can talk to.
 		c.Bundle, c.Platform = pod.Bundle, pod.Platform
+	} else if err := l.linkSidecars(c.Bundle); err != nil {
+		return c, err
+	}
+	if err := c.removeStaleOverlay(oci); err != nil {
+		return c, err
 	}
 	if c.Policy != "" {
-		if err := c.isolate(bundle); err != nil {
+		if err := c.isolate(oci); err != nil {
+			return c, err
+		}
+	}
+	if oci.dropSELinuxLabel() || c.Policy != "" {
+		if err := oci.write(); err != nil {
 			return c, err
 		}
 	}

@@ -36,7 +36,7 @@ func joining(path string) *specs.Linux {
 }
 
 func TestOwnNetworkLeavesOthersNamespaces(t *testing.T) {
-	b := bundle{Spec: specs.Spec{Linux: joining("/proc/7/ns/net"), Mounts: []specs.Mount{{Destination: "/etc//resolv.conf"}, {Destination: "/data"}}}}
+	b := ociConfig{Spec: specs.Spec{Linux: joining("/proc/7/ns/net"), Mounts: []specs.Mount{{Destination: "/etc//resolv.conf"}, {Destination: "/data"}}}}
 	offered, err := b.ownNetwork("/ours")
 	if offered != "/proc/7/ns/net" || err != nil {
 		t.Fatalf("got %q, %v", offered, err)
@@ -56,7 +56,7 @@ func TestOwnNetworkRefusesWaysRound(t *testing.T) {
 		"runsc's flags":  {Linux: joining(""), Annotations: map[string]string{"dev.gvisor.flag.host-uds": "all"}},
 		"in a pod":       {Linux: joining(""), Annotations: map[string]string{"io.kubernetes.cri.sandbox-id": "other"}},
 	} {
-		if _, err := (&bundle{Spec: config}).ownNetwork("/ours"); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := (&ociConfig{Spec: config}).ownNetwork("/ours"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}

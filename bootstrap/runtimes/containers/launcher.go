@@ -114,6 +114,17 @@ func (l launcher) install(s settings) error {
 	return nil
 }
 
+// linkSidecars shows containerd's shim the helper programs of the release that
+// is about to start a pod. The shim looks for them beside the runsc that it calls,
+// and will not kill a stuck sandbox whose program it does not find among them.
+func (l launcher) linkSidecars(bundle string) error {
+	const sidecars = "gvisor-bin"
+	if l.engine != spec.Containerd || !exists(filepath.Join(bundle, sidecars)) {
+		return nil
+	}
+	return store.Link(filepath.Join(bundle, sidecars), l.path(sidecars))
+}
+
 func (l launcher) differences(s settings) []string {
 	var differences []string
 	for _, file := range l.files(s) {

@@ -22,9 +22,9 @@ import (
 
 // isolate runs before `runsc create`. It makes sure that the sandbox's network
 // namespace is its alone, so that connect is free to rewire it.
-func (c *container) isolate(b *bundle) error {
-	offered, err := b.ownNetwork(c.path("resolv.conf"))
-	if err == nil && isHosts(offered) {
+func (c *container) isolate(oci *ociConfig) error {
+	offered, err := oci.ownNetwork(c.path("resolv.conf"))
+	if err == nil && isHostNetwork(offered) {
 		err = errHostNetwork
 	}
 	if err != nil {
@@ -35,10 +35,7 @@ func (c *container) isolate(b *bundle) error {
 			return err
 		}
 	}
-	if err := store.WriteFile(c.path("resolv.conf"), nil, 0o644); err != nil {
-		return err
-	}
-	return b.write()
+	return store.WriteFile(c.path("resolv.conf"), nil, 0o644)
 }
 
 // connect runs before `runsc start`, which is the one time that gVisor takes up
@@ -53,7 +50,7 @@ func (c container) connect(ctx context.Context) error {
 	defer namespace.Close()
 	path := netns.Path(namespace)
 	hadRoute := false
-	if err := netns.Enter(path, func() (err error) { hadRoute, err = unplug(); return err }); err != nil {
+	if err := netns.Enter(path, func() (err error) { hadRoute, err = removeInterfaces(); return err }); err != nil {
 		return fmt.Errorf("remove the engine's interfaces: %w", err)
 	}
 	if !hadRoute && !c.Routed {
@@ -81,23 +78,23 @@ func (c container) namespace(ctx context.Context) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	if isHosts(netns.Path(namespace)) {
+	if isHostNetwork(netns.Path(namespace)) {
 		_ = namespace.Close()
 		return nil, errors.New("the container has no network namespace of its own")
 	}
 	return namespace, nil
 }
 
-// isHosts reports whether a network namespace is the engine's own, or might be.
-func isHosts(namespace string) bool {
+// isHostNetwork reports whether a network namespace is the engine's own, or might be.
+func isHostNetwork(namespace string) bool {
 	theirs, theirErr := os.Stat(namespace)
 	ours, ourErr := os.Stat("/proc/self/ns/net")
 	return theirErr == nil && (ourErr != nil || os.SameFile(theirs, ours))
 }
 
-// unplug deletes the current namespace's interfaces, and reports whether one
+// removeInterfaces deletes the current namespace's interfaces, and reports whether one
 // of them was a way out.
-func unplug() (bool, error) {
+func removeInterfaces() (bool, error) {
 	hadRoute, err := routed()
 	if err != nil {
 		return false, err

@@ -4,6 +4,7 @@ package containers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/exec"
 	"path/filepath"
@@ -43,14 +44,29 @@ func (p podman) check(_ context.Context, entry config.Entry) error {
 }
 
 func (podman) load(ctx context.Context, entry config.Entry, _ bool) error {
-	said, err := exec.CommandContext(ctx, "podman", "--runtime="+entry.Name, "info", "--format={{.Host.OCIRuntime.Path}}").CombinedOutput()
-	if err != nil || !strings.Contains(string(said), entry.Program) {
-		return spec.Fail("ask podman", fmt.Errorf("it does not offer %q: %s", entry.Name, spec.Printable(string(said))),
-			"Check that `podman info` works for root.")
+	said, err := output(ctx, "podman", "--runtime="+entry.Name, "info", "--format={{.Host.OCIRuntime.Path}}")
+	if err == nil && !strings.Contains(said, entry.Program) {
+		err = errors.New("it would run " + said)
+	}
+	if err != nil {
+		return spec.Fail("ask podman", fmt.Errorf("it does not offer %q: %w", entry.Name, err), "Check that `podman info` works for root.")
 	}
 	return nil
 }
 
 func (p podman) unload(_ context.Context, _ string, edited []byte) error {
 	return p.file().write(edited)
+}
+
+func (podman) run(ctx context.Context, t trial) error {
+	defer func() {
+		ctx, cancel := cleanupContext(ctx)
+		defer cancel()
+		_, _ = output(ctx, "podman", "rm", "--force", "--time=0", trialName) // fails if there is none
+	}()
+	_, err := output(ctx, "podman", append([]string{
+		"--runtime=" + t.entry.Name, "run", "--replace", "--name=" + trialName, "--network=none",
+		"--volume=" + t.agent + ":" + trialProgram + ":ro", "--rootfs", t.root,
+	}, t.command()...)...)
+	return err
 }

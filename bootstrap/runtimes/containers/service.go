@@ -40,6 +40,21 @@ func (s service) state(ctx context.Context) (string, error) {
 	return state, nil
 }
 
+// mainPID returns the unit's process, or 0 if it is not running.
+func (s service) mainPID(ctx context.Context) (uint32, error) {
+	conn, err := systemd.Connect(ctx)
+	if err != nil {
+		return 0, err
+	}
+	defer conn.Close()
+	property, err := conn.GetServicePropertyContext(ctx, string(s), "MainPID")
+	if err != nil {
+		return 0, fmt.Errorf("ask systemd about %s: %w", s, err)
+	}
+	pid, _ := property.Value.Value().(uint32)
+	return pid, nil
+}
+
 func (s service) reload(ctx context.Context) error {
 	return s.run(ctx, "reload", (*dbus.Conn).ReloadUnitContext, "replace")
 }
@@ -72,7 +87,7 @@ func (s service) failure(verb string, err error) error {
 }
 
 // eventually repeats check until it passes, and otherwise returns its last
-// complaint.
+// error.
 func eventually(ctx context.Context, check func() error) error {
 	deadline := time.Now().Add(settleTimeout)
 	for {
@@ -90,7 +105,7 @@ func eventually(ctx context.Context, check func() error) error {
 
 // ask sends one request to an engine's socket, and returns the answer's body.
 func ask(request *http.Request, socket string, protocols *http.Protocols) ([]byte, error) {
-	client := http.Client{Timeout: settleTimeout, Transport: &http.Transport{
+	client := http.Client{Timeout: trialTimeout, Transport: &http.Transport{
 		Protocols: protocols,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -102,8 +117,9 @@ func ask(request *http.Request, socket string, protocols *http.Protocols) ([]byt
 		return nil, err
 	}
 	defer response.Body.Close()
-	if response.StatusCode != http.StatusOK {
-		return nil, fmt.Errorf("%s answered HTTP %d", socket, response.StatusCode)
+	body, err := io.ReadAll(io.LimitReader(response.Body, 4<<20))
+	if response.StatusCode >= http.StatusMultipleChoices {
+		return nil, fmt.Errorf("%s answered HTTP %d: %s", socket, response.StatusCode, spec.Printable(string(body)))
 	}
-	return io.ReadAll(io.LimitReader(response.Body, 4<<20))
+	return body, err
 }

@@ -5,7 +5,6 @@ package gvisor
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -37,7 +36,7 @@ func (Subject) Observe(_ context.Context, record spec.Record) []string {
 		return []string{err.Error()}
 	}
 	differences := offered(record, settings).Differences()
-	if err := checkPlatform(settings.Platform); err != nil {
+	if err := checkHost(settings.Platform); err != nil {
 		differences = append(differences, spec.AsFailure(err).Cause)
 	}
 	return differences
@@ -51,10 +50,10 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if err != nil {
 		return spec.Result{}, err
 	}
-	if err := checkPlatform(settings.Platform); err != nil {
+	if err := checkHost(settings.Platform); err != nil {
 		return spec.Result{}, err
 	}
-	// A result is given when going back to a release that has been proved.
+	// A result is given in a rollback to a release that has been proved.
 	proved := record.Outputs[outputDir] != ""
 	if record.Result, err = install(ctx, job, settings); err != nil {
 		return spec.Result{}, err
@@ -62,8 +61,7 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if !proved {
 		job.Progress("running a sandbox")
 		if err := s.Prove(ctx, record); err != nil {
-			return spec.Result{}, spec.Fail("prove gVisor with a sandbox", err,
-				"Choose a release that supports this host's kernel, or another platform.")
+			return spec.Result{}, spec.Fail("prove gVisor with a sandbox", err, remedyFor(err))
 		}
 	}
 	if job.Renamed != nil { // its entries have the names that ours need
@@ -71,7 +69,9 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 			return spec.Result{}, err
 		}
 	}
-	return record.Result, offered(record, settings).Register(ctx)
+	registration := offered(record, settings)
+	registration.Prove = !proved
+	return record.Result, registration.Register(ctx)
 }
 
 // Remove implements subject.Subject.
@@ -89,13 +89,6 @@ func (Subject) Resolve(ctx context.Context, job *subject.Job, query json.RawMess
 
 func offered(record spec.Record, settings spec.GVisor) containers.Runtime {
 	return containers.Runtime{Name: record.Name, Bundle: record.Outputs[outputDir], Platform: settings.Platform, Engines: settings.Register}
-}
-
-func checkPlatform(platform string) error {
-	if _, err := os.Stat("/dev/kvm"); platform == spec.PlatformKVM && err != nil {
-		return spec.Fail("check the platform", errors.New("the host has no /dev/kvm"), `Enable KVM on it, or set platform = "systrap".`)
-	}
-	return nil
 }
 
 // install builds the bundle. The downloads are kept, so that a damaged bundle

@@ -64,7 +64,7 @@ func (k kubelet) exec(t *testing.T, container, script string) string {
 
 func TestContainerd(t *testing.T) {
 	t.Parallel()
-	host := newHost(t)
+	host := newHost(t, lab.Containerd2)
 	// Docker's own packages tie the two units together like this.
 	host.WriteFile(t, "/etc/systemd/system/dependent.service", "[Unit]\nRequires=containerd.service\n[Service]\nExecStart=sleep 3600\n", 0o644)
 	host.Run(t, "systemctl daemon-reload && systemctl start containerd dependent && ctr -n k8s.io images import "+imageFile)
@@ -72,11 +72,7 @@ func TestContainerd(t *testing.T) {
 	k := newKubelet(t, host)
 	_, bystander := k.runPod(t, "bystander", "")
 	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host})
-	shim, err := modestShim()
-	if err != nil {
-		t.Fatal(err)
-	}
-	tf := harness.New(t, pool, harness.GVisor(t, "register = { containerd = { unfiltered = true } }", "shim = "+harness.Upload(shim)))
+	tf := harness.New(t, pool, registerContainerd(t))
 	tf.Apply(t)
 	tf.AssertEmptyPlan(t)
 
@@ -89,6 +85,8 @@ func TestContainerd(t *testing.T) {
 	pod, container := k.runPod(t, "sandboxed", "runsc")
 	assertHas(t, k.exec(t, container, "dmesg"), "Starting gVisor")
 	assertHas(t, k.exec(t, container, "ip address"), "10.99.0.")
+	// The shim looks there to recognise a sandbox that it must kill.
+	host.Run(t, `for exe in /proc/[0-9]*/exe; do test $exe -ef /opt/sandfleet/engines/containerd.gvisor/gvisor-bin/gvisor_sentry && exit; done; false`)
 	if _, err := k.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: pod}); err != nil {
 		t.Fatal(err)
 	}
@@ -98,8 +96,8 @@ func TestContainerd(t *testing.T) {
 	tf.Destroy(t)
 	assertFile(t, host, containerdFile, configTOML)
 	k.exec(t, bystander, "true")
-	host.Run(t, `! ps | grep -E "[r]unsc-(sandbox|gofer)"`)
-	_, err = k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig("late"), RuntimeHandler: "runsc"})
+	host.Run(t, `! busybox ps | grep -E "[r]unsc-(sandbox|gofer)"`)
+	_, err := k.RunPodSandbox(t.Context(), &cri.RunPodSandboxRequest{Config: podConfig("late"), RuntimeHandler: "runsc"})
 	if err == nil || !strings.Contains(err.Error(), `no runtime for "runsc"`) {
 		t.Errorf("after destroy: %v", err)
 	}

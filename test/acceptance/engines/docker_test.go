@@ -3,6 +3,7 @@
 package engines_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -13,7 +14,7 @@ import (
 func TestDocker(t *testing.T) {
 	t.Parallel()
 	const run = "docker run --rm --runtime=runsc"
-	host, web := newHost(t), newWeb(t)
+	host, web := newHost(t, lab.Debian13Engines, lab.Enable("docker.service")), newWeb(t)
 	host.Run(t, "systemctl start docker && docker load -i "+imageFile+" && docker network create app && docker run -d --name bystander "+image)
 	daemon := mainPID(t, host, "docker")
 	assertRunning := func(t *testing.T, container string) {
@@ -35,8 +36,24 @@ func TestDocker(t *testing.T) {
 		host.WriteFile(t, dockerFile, daemonJSON, 0o640)
 	})
 
+	t.Run("a shim that containerd cannot use is refused", func(t *testing.T) {
+		tf.Write(t, pool, registerContainerd(t))
+		defer tf.Write(t, pool, register(t, filtered))
+		assertShimRefused(t, host, tf)
+	})
+
+	t.Run("an engine that cannot start a container fails the proof", func(t *testing.T) {
+		host.Run(t, "mount --bind /bin/false /usr/bin/containerd-shim-runc-v2")
+		defer host.Run(t, "umount /usr/bin/containerd-shim-runc-v2")
+		tf.ApplyFails(t, "register with docker: run a trial container")
+		assertFile(t, host, dockerFile, daemonJSON)
+	})
+
 	tf.Apply(t)
 	assertRunning(t, "bystander")
+	if left := host.Run(t, "(docker ps --all; docker images) | grep sandfleet; true"); left != "" {
+		t.Errorf("left of the trial: %s", left)
+	}
 	assertHas(t, host.Run(t, "stat -c %a "+dockerFile+"; cat "+dockerFile), "640\n"+strings.TrimSuffix(daemonJSON, "\n}\n"))
 
 	t.Run("containers are filtered and resolve names", func(t *testing.T) {
@@ -91,6 +108,30 @@ func TestDocker(t *testing.T) {
 		host.Run(t, "mv /root/saved "+dockerFile)
 	})
 
+	t.Run("a container returns after a power loss, filtered from its first packet", func(t *testing.T) {
+		host.Run(t, fmt.Sprintf(`docker run -d --name always --restart=always --runtime=runsc %s sh -c '
+			wget -qO/dev/null http://%s/; wget -qO/dev/null http://%s/ && echo reached; exec sleep 3600'`, image, web.denied.Address, web.allowed.Name))
+		awaitRuns := func(count string) {
+			lab.Eventually(t, func() error {
+				if got := host.Run(t, "docker logs always 2>&1 | grep -c reached; true"); got != count {
+					return fmt.Errorf("%s runs, want %s: %s", got, count, host.Exec(t, "docker inspect --format '{{json .State}}' always"))
+				}
+				return nil
+			})
+		}
+		awaitRuns("1")
+		visits := len(web.denied.Visits())
+		host.Crash(t)
+		host.Start(t)
+		daemon = mainPID(t, host, "docker")
+		host.Run(t, "docker start bystander")
+		defer host.Run(t, "docker rm -f always")
+		awaitRuns("2")
+		if now := web.denied.Visits(); len(now) > visits {
+			t.Errorf("the denied server was reached: %v", now[visits:])
+		}
+	})
+
 	t.Run("a running container keeps its release and its filter", func(t *testing.T) {
 		host.Run(t, "docker run -d --name old --restart=always --runtime=runsc "+image)
 		repacked := strings.ReplaceAll(register(t, "docker = { unfiltered = true }"), lab.GVisorZstd, lab.GVisorBzip2)
@@ -115,6 +156,6 @@ func TestDocker(t *testing.T) {
 
 		tf.Destroy(t)
 		assertRunning(t, "bystander")
-		host.Run(t, `! docker exec old true && ! test -e /opt/sandfleet && ! ps | grep "[r]unsc-" && docker rm -f old`)
+		host.Run(t, `! docker exec old true && ! test -e /opt/sandfleet && ! busybox ps | grep "[r]unsc-" && docker rm -f old`)
 	})
 }

@@ -6,7 +6,6 @@ package engines_test
 
 import (
 	"fmt"
-	"log"
 	"os"
 	"strings"
 	"testing"
@@ -18,25 +17,19 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) {
-	// The lab has no network to build with.
-	if !lab.Entered() && os.Geteuid() == 0 {
-		if _, err := modestShim(); err != nil {
-			log.Fatal(err)
-		}
-	}
-	harness.Main(m, lab.Engines)
-}
+func TestMain(m *testing.M) { harness.Main(m, lab.Engines, lab.Containerd2) }
 
 const (
 	image          = "example.com/lab:latest"
 	imageFile      = "/root/image.tar"
 	dockerFile     = "/etc/docker/daemon.json"
 	containerdFile = "/etc/containerd/config.toml"
+	podmanFile     = "/etc/containers/containers.conf"
 	podmanDropIns  = "/etc/containers/containers.conf.d"
 
-	daemonJSON = "{\n\t\"log-level\": \"warn\",\n\t\"labels\": [\"owner=<ops>\"]\n}\n"
-	configTOML = `# Written by the host's owner.
+	podmanSettings = "# The owner's.\n[engine]\ncgroup_manager = \"cgroupfs\"\nevents_logger = \"file\"\n[containers]\ndefault_ulimits = []\n"
+	daemonJSON     = "{\n\t\"log-level\": \"warn\",\n\t\"labels\": [\"owner=<ops>\"]\n}\n"
+	configTOML     = `# Written by the host's owner.
 version = 2
 
 [plugins."io.containerd.grpc.v1.cri"]
@@ -51,7 +44,7 @@ version = 2
 )
 
 // newHost has the engines configured by its owner, and an image that sleeps.
-func newHost(t *testing.T) *lab.Host {
+func newHost(t *testing.T, options ...lab.Option) *lab.Host {
 	t.Helper()
 	sleeper, err := mutate.Config(lab.Busybox(t), v1.Config{Cmd: []string{"sleep", "3600"}, Env: []string{"PATH=/bin"}})
 	if err != nil {
@@ -61,16 +54,21 @@ func newHost(t *testing.T) *lab.Host {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return lab.NewHost(t, lab.Engines,
+	return lab.NewHost(t, append(options,
 		lab.File(imageFile, string(archive), 0o600),
 		lab.File(dockerFile, daemonJSON, 0o640),
 		lab.File(containerdFile, configTOML, 0o644),
-		lab.File("/etc/cni/pods/pods.conflist", podNetwork, 0o644))
+		lab.File("/etc/cni/pods/pods.conflist", podNetwork, 0o644))...)
 }
 
 func register(t *testing.T, entries ...string) string {
 	t.Helper()
 	return harness.GVisor(t, "register = {\n"+strings.Join(entries, "\n")+"\n}")
+}
+
+func registerContainerd(t *testing.T) string {
+	t.Helper()
+	return harness.GVisor(t, "register = { containerd = { unfiltered = true } }", "shim = "+harness.Upload(lab.GVisorFile(t, lab.UnprivilegedShim)))
 }
 
 func assertFile(t *testing.T, host *lab.Host, path, want string) {
@@ -111,7 +109,7 @@ func (w web) policy() string {
 func (w web) reach(t *testing.T, host *lab.Host, run string) string {
 	t.Helper()
 	return host.Run(t, fmt.Sprintf(`%s %s sh -c '
-		dmesg 2>&1 | grep -q "Starting gVisor" && echo gvisor
+		uname -r | grep -q gvisor && echo gvisor
 		wget -qO/dev/null http://%s/ && echo allowed
 		wget -qO/dev/null http://%s/ && echo denied
 		true' >/tmp/reach.$$ && xargs </tmp/reach.$$`, run, image, w.allowed.Name, w.denied.Address))
@@ -132,11 +130,12 @@ func assertRefused(t *testing.T, host *lab.Host, run, why string) {
 	}
 }
 
-// assertForgotten waits until no container holds a release or a link.
+// assertForgotten waits until no container holds a release or a link, and runsc
+// has no mount left in an engine's directory.
 func assertForgotten(t *testing.T, host *lab.Host) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		if left := host.Run(t, "find /run/sandfleet/containers /run/sandfleet/holds -mindepth 1"); left != "" {
+		if left := host.Run(t, "find /run/sandfleet/containers /run/sandfleet/holds -mindepth 1; grep null-netns /proc/1/mountinfo; true"); left != "" {
 			return fmt.Errorf("left of ended containers: %s", left)
 		}
 		return nil
