@@ -20,7 +20,11 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const tidyInterval = time.Minute
+const (
+	tidyInterval = time.Minute
+	// maxReports bounds the connections that one user holds to the report socket.
+	maxReports = 128
+)
 
 // Daemon is the resident agent. It admits sandboxes, and tells those who may
 // read what is on the host. It listens on no network port.
@@ -31,7 +35,7 @@ func Daemon(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	reports, err := access.Listen(layout.ReportSocket)
+	reports, err := access.Listen(layout.ReportSocket, maxReports)
 	if err != nil {
 		return err
 	}

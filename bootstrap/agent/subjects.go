@@ -11,6 +11,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/reconcile"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/rootfs"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/tenant"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
@@ -26,6 +27,7 @@ func NewReconciler() *reconcile.Reconciler {
 			spec.KindImage:   rootfs.Subject{},
 			spec.KindPolicy:  egress.Subject{},
 			spec.KindProfile: profile.Subject{},
+			spec.KindTenant:  tenant.Subject{},
 		}),
 		StopSandboxes:  sandbox.StopAll,
 		StopContainers: containers.StopAll,

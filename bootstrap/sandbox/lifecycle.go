@@ -4,8 +4,11 @@ package sandbox
 
 import (
 	"context"
-	"log"
+	"errors"
+	"io/fs"
+	"log/slog"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
@@ -13,143 +16,177 @@ import (
 )
 
 const (
-	maxDeparted = 1024
-	maxBackoff  = 5 * time.Minute
+	maxWarmBackoff = 5 * time.Minute
+	// redialInterval is the pause before another try at a supervisor that is too
+	// busy to be reached.
+	redialInterval = 100 * time.Millisecond
 )
 
-// launch starts the supervisor of a sandbox that is on the roster. The caller,
-// if there is one, is queued in its socket first, so a supervisor that runs
-// always finds who it is for. It needs the lock, and the returned function
-// does the slow part without it.
-func (d *Daemon) launch(ctx context.Context, t *tracked, caller *control.Conn) (func() error, error) {
+// launchLocked starts the supervisor of a queued sandbox for a caller, or of an
+// unlisted one for a warm pool. The caller is put in the supervisor's socket
+// first, so a supervisor that runs always finds who it is for. The returned
+// function does the slow part, without the lock.
+func (d *Daemon) launchLocked(ctx context.Context, t *tracked, c *call) (func() error, error) {
 	socket, err := t.Create()
-	if err != nil {
-		d.forget(t)
+	switch {
+	case err != nil && c == nil:
 		return nil, err
+	case err != nil:
+		d.retireLocked(ctx, t, d.explainLaunchLocked(t, err), nil)
+		return nil, t.end
+	case c == nil:
+		d.setStateLocked(t, warming)
+	default:
+		d.setStateLocked(t, starting)
+		err = sendCaller(t.ID, c.conn, firstOrder(t.Entry, c.who))
 	}
-	t.launched = true
-	if caller != nil {
-		err = handOver(t.ID, *caller, t.Claim)
-	}
-	d.follow(ctx, t)
+	d.followLocked(ctx, t)
 	entry := t.Entry
 	return func() error {
-		defer socket.Close()
+		defer socket.Close() // with no supervisor, this ends the watch
 		if err != nil {
 			return err
 		}
-		return d.units.start(ctx, entry, socket)
+		return d.host.start(ctx, entry, socket)
 	}, nil
 }
 
-// follow starts to watch a sandbox. It needs the lock.
-func (d *Daemon) follow(ctx context.Context, t *tracked) {
-	d.armBackstop(ctx, t)
-	go d.watch(ctx, t, t.Warm && t.Claim != nil)
+func (d *Daemon) followLocked(ctx context.Context, t *tracked) {
+	d.armBackstopLocked(ctx, t)
+	claimed := t.Warm && t.Claim != nil
+	d.background.Go(func() { d.watch(ctx, t, claimed) })
 }
 
 // watch follows a sandbox until its supervisor has exited, and removes what
 // that left.
 func (d *Daemon) watch(ctx context.Context, t *tracked, claimed bool) {
-	if conn, err := order(t.ID, control.Order{Kind: control.OrderWatch, Claimed: claimed}); err == nil {
+	if conn, alive := subscribe(ctx, t.ID, claimed); alive {
+		stop := context.AfterFunc(ctx, func() { _ = conn.Close() })
 		for {
 			var status control.Status
 			if conn.Receive(&status, control.MaxMessage) != nil {
 				break
 			}
-			d.hear(t, status)
+			d.applyStatus(t, status)
 		}
+		stop()
 		_ = conn.Close()
 	}
-	d.hear(t, control.Status{End: control.Endf(control.Failed, "the sandbox's supervisor died")})
+	if ctx.Err() != nil {
+		return
+	}
+	d.applyStatus(t, control.Status{End: control.Endf(control.Failed, "the sandbox's supervisor died")})
 	// If this fails, the entry stays and the next sweep finds it.
-	if err := d.units.reap(ctx, t.ID); err != nil {
-		log.Print(err)
+	if err := d.host.reap(ctx, t.ID); err != nil && ctx.Err() == nil {
+		slog.Error("could not remove a sandbox", "sandbox", t.ID, "error", err)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.forget(t)
+	d.setStateLocked(t, gone)
 }
 
-func (d *Daemon) hear(t *tracked, status control.Status) {
+// subscribe asks a supervisor for its reports. It keeps trying while the
+// supervisor may be alive, such as when this process is out of descriptors.
+func subscribe(ctx context.Context, id ledger.ID, claimed bool) (_ control.Conn, alive bool) {
+	for {
+		conn, err := order(id, control.Order{Kind: control.OrderWatch, Claimed: claimed})
+		if err == nil || isDead(err) {
+			return conn, err == nil
+		}
+		select {
+		case <-ctx.Done():
+			return conn, false
+		case <-time.After(redialInterval):
+		}
+	}
+}
+
+// isDead says whether the failure of an order shows that nothing listens.
+func isDead(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
+}
+
+func (d *Daemon) applyStatus(t *tracked, status control.Status) {
+	var cpuSeconds float64
+	if status.End != nil { // the last moment at which its cgroup exists
+		cpuSeconds = d.host.usage(t.ID).CPUSeconds
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	profile := d.profile(t.Recipe.Name)
+	t.cpuSeconds = max(t.cpuSeconds, cpuSeconds)
+	profile := d.profileLocked(t.Recipe.Name)
 	switch {
-	case t.Proof:
 	case status.Booted:
-		t.booted, profile.failures = true, 0
-		d.nudge()
-	case status.Startup > 0:
+		if next, booting := map[state]state{starting: running, warming: warm}[t.state]; booting {
+			d.setStateLocked(t, next)
+		}
+		if t.Claim == nil {
+			t.started, profile.warmFailures = true, 0
+		}
+	case status.Startup > 0 && !t.Proof:
+		t.started = true
 		timing := &profile.ColdStarts
-		if t.Warm {
+		if t.startedWarm {
 			timing = &profile.WarmStarts
 		}
 		timing.Count++
 		timing.Seconds += status.Startup.Seconds()
 	case status.End != nil && t.end == nil:
-		t.ending, t.end = true, status.End
-		if t.Claim == nil { // nobody asked a warm sandbox to end
-			profile.notBefore = time.Now().Add(min(time.Second<<profile.failures, maxBackoff))
-			profile.failures = min(profile.failures+1, 10)
+		if t.end = status.End; t.state != ending {
+			d.setStateLocked(t, ending)
+		}
+		if !t.Proof {
+			d.learnFromEndLocked(t, profile)
 		}
 	}
 }
 
-// armBackstop ends a sandbox at its deadline even if its supervisor, which
-// normally does, hangs. It needs the lock.
-func (d *Daemon) armBackstop(ctx context.Context, t *tracked) {
-	if t.Claim == nil || t.Claim.Deadline.IsZero() || t.backstop != nil {
+// learnFromEndLocked reacts to a sandbox that ended without the daemon's asking.
+func (d *Daemon) learnFromEndLocked(t *tracked, profile *profileState) {
+	if t.Claim == nil {
+		profile.warmAfter = time.Now().Add(min(time.Second<<profile.warmFailures, maxWarmBackoff))
+		profile.warmFailures = min(profile.warmFailures+1, 10)
+	}
+	if t.end.Outcome == control.Failed && !t.started {
+		d.suspectLocked(profile)
+	}
+}
+
+// retireLocked starts to end a sandbox. by is nil if the host decided that.
+func (d *Daemon) retireLocked(ctx context.Context, t *tracked, why *control.Result, by *control.Caller) {
+	if t.state == gone || t.stopping {
 		return
 	}
-	t.backstop = time.AfterFunc(time.Until(t.Claim.Deadline), func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.retire(ctx, t, control.Expiry(t.Recipe.Profile.Limits))
+	// If it has begun to end by itself, its supervisor is about to say why.
+	if t.end == nil && (t.state != ending || t.Claim == nil) {
+		t.end, t.endedBy = why, by
+	}
+	if !t.present() {
+		d.setStateLocked(t, gone)
+		return
+	}
+	if t.stopping = true; t.state != ending {
+		d.setStateLocked(t, ending)
+	}
+	d.background.Go(func() {
+		if err := stop(ctx, d.host, t.ID, why); err != nil && ctx.Err() == nil {
+			slog.Error("could not stop a sandbox", "sandbox", t.ID, "error", err)
+		}
 	})
 }
 
-// retire starts to end a sandbox. It needs the lock.
-func (d *Daemon) retire(ctx context.Context, t *tracked, why *control.Result) {
-	t.ending = true
-	if t.end == nil {
-		t.end = why
+// noticeEndsLocked looks in the ledger for sandboxes that have begun to end. A
+// caller may know of that before the supervisor's report has arrived here.
+func (d *Daemon) noticeEndsLocked(sandboxes roster) {
+	for _, t := range sandboxes {
+		if t.present() && t.state != ending && t.ID.Ending() {
+			d.setStateLocked(t, ending)
+		}
 	}
-	if t.launched {
-		go func() {
-			if err := d.units.stop(ctx, t.ID, why); err != nil {
-				log.Print(err)
-			}
-		}()
-	}
-}
-
-// refresh notices the sandboxes that have begun to end. It needs the lock.
-func (d *Daemon) refresh() {
-	for _, t := range d.roster {
-		t.ending = t.ending || t.launched && t.ID.Ending()
-	}
-}
-
-// forget takes a sandbox off the roster. It needs the lock.
-func (d *Daemon) forget(t *tracked) {
-	d.roster = slices.DeleteFunc(d.roster, func(other *tracked) bool { return other == t })
-	if t.backstop != nil {
-		t.backstop.Stop()
-	}
-	if t.Claim != nil && t.end != nil && !t.Proof {
-		grave := &tracked{Entry: ledger.Entry{ID: t.ID, Claim: t.Claim}, ending: true, end: t.end, gone: t.gone}
-		d.departed = append(d.departed[max(len(d.departed)-maxDeparted+1, 0):], grave)
-	}
-	d.pruned = d.pruned && !t.Recipe.Profile.Evidence
-	close(t.gone)
-	close(d.left)
-	d.left = make(chan struct{})
-	d.nudge()
 }
 
 // adopt puts on the roster what is in the ledger and was not started by this
-// daemon: its predecessor's sandboxes, proofs, and remains.
+// daemon: its predecessor's sandboxes, proofs, and what a crash left.
 func (d *Daemon) adopt(ctx context.Context) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -162,10 +199,18 @@ func (d *Daemon) adopt(ctx context.Context) error {
 			continue
 		}
 		entry, err := ledger.Read(id)
-		t := track(entry)
-		t.launched, t.ending = true, err != nil || id.Ending()
-		d.roster = append(d.roster, t)
-		d.follow(ctx, t)
+		t := &tracked{Entry: entry}
+		// The supervisor repeats its reports, which moves one that has booted on.
+		switch {
+		case err != nil || id.Ending():
+			d.setStateLocked(t, ending)
+		case t.Claim == nil:
+			d.setStateLocked(t, warming)
+		default:
+			d.setStateLocked(t, starting)
+			resendDeadline(t.Entry)
+		}
+		d.followLocked(ctx, t)
 	}
 	slices.SortStableFunc(d.roster, func(a, b *tracked) int { return a.Created.Compare(b.Created) })
 	return nil

@@ -4,53 +4,82 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"maps"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// measure returns the host's room for sandboxes, without Used. What running
-// sandboxes have written counts both in their limits and as taken disk space:
-// gVisor keeps it in a file that has no name to measure, and erring this way
-// protects the reserve.
-func measure() (spec.Capacity, error) {
-	pool, err := store.Pool()
-	if err != nil {
-		return spec.Capacity{}, err
-	}
-	host, shapeErr := capacity.Shape()
-	_, host.DiskMiB, err = capacity.Disk()
-	return spec.Capacity{Total: host.Minus(pool.Reserve), Drained: pool.Drain}, errors.Join(shapeErr, err)
-}
-
 // Load says what the sandboxes are doing, by the sums that admission uses.
 func (d *Daemon) Load(context.Context) (spec.Load, error) {
-	room, err := measure()
+	room, err := d.measure()
 	if err != nil {
 		return spec.Load{}, err
 	}
-	records, err := store.Records(spec.KindProfile)
+	recipes, err := readRecipes()
 	if err != nil {
 		return spec.Load{}, err
 	}
+	tenants, err := readTenants(func(spec.Record, spec.Tenant) bool { return true })
+	if err != nil {
+		return spec.Load{}, err
+	}
+	usage := d.readUsage()
+
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.refresh()
-	room.Used = d.roster.sum((*tracked).inUse)
-	load := spec.Load{Capacity: room, Profiles: map[string]spec.ProfileLoad{}}
-	for _, record := range records {
-		profile := d.profile(record.Name).ProfileLoad
-		profile.Refusals = maps.Clone(profile.Refusals)
-		wanted, _ := spec.Decode[spec.Profile](record) // a damaged profile shows in the report
-		profile.Shape = wanted.Limits.Shape
-		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == record.Name })
+	d.noticeEndsLocked(d.roster)
+	total, used := room.total(d.roster), d.roster.sum((*tracked).inUse)
+	free := total.minus(used)
+	load := spec.Load{Profiles: map[string]spec.ProfileLoad{}, Tenants: d.tenantLoadsLocked(tenants, usage)}
+	load.Capacity = spec.Capacity{
+		Total: total.shape(), Used: used.shape(), Drained: room.pool.Drain || d.drained,
+		Fault:  d.hostFaultLocked(recipes),
+		Scarce: &spec.Scarcity{What: room.scarce.What, Sandboxes: max(free[places], 0)},
+	}
+	if free[links] < free[places] {
+		load.Capacity.Scarce = &spec.Scarcity{What: "links of network.subnet", Sandboxes: max(free[links], 0)}
+	}
+	for _, recipe := range recipes {
+		state := d.profileLocked(recipe.Name)
+		profile := state.ProfileLoad
+		profile.Refusals, profile.Shape, profile.Fault = maps.Clone(profile.Refusals), recipe.Profile.Reserved(), state.faultOf(recipe)
+		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == recipe.Name })
 		profile.Running = len(own.where((*tracked).inUse))
-		profile.Warm = len(own.where(func(t *tracked) bool { return t.state() == control.Warm }))
-		load.Profiles[record.Name] = profile
+		profile.Warm = len(own.where(func(t *tracked) bool { return t.state == warm }))
+		if !load.Capacity.Drained && profile.Fault == "" {
+			profile.Fits, _ = free.holds(needs(recipe))
+		}
+		load.Profiles[recipe.Name] = profile
 	}
 	return load, nil
+}
+
+// readUsage measures the claimed sandboxes. It reads several files for each, so
+// it does not hold the lock meanwhile.
+func (d *Daemon) readUsage() map[*tracked]spec.Usage {
+	d.mu.Lock()
+	claimed := d.roster.where(func(t *tracked) bool { return t.Claim != nil })
+	d.mu.Unlock()
+	usage := make(map[*tracked]spec.Usage, len(claimed))
+	for _, t := range claimed {
+		usage[t] = d.host.usage(t.ID)
+	}
+	return usage
+}
+
+func (d *Daemon) tenantLoadsLocked(tenants map[string]spec.Tenant, usage map[*tracked]spec.Usage) map[string]spec.TenantLoad {
+	tenants[""] = spec.Tenant{}
+	loads := map[string]spec.TenantLoad{}
+	for name := range tenants {
+		load := spec.TenantLoad{Usage: spec.Usage{CPUSeconds: d.spentCPU[name]}}
+		reserved := d.roster.sum(usedBy(name))
+		load.Running, load.Reserved = int(reserved[places]), reserved.shape()
+		for _, t := range d.roster.where(func(t *tracked) bool { return t.Claim != nil && t.Claim.Tenant == name }) {
+			t.cpuSeconds = max(t.cpuSeconds, usage[t].CPUSeconds)
+			load.CPUSeconds += t.cpuSeconds
+			load.MemoryBytes += usage[t].MemoryBytes
+		}
+		loads[name] = load
+	}
+	return loads
 }

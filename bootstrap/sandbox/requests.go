@@ -4,40 +4,53 @@ package sandbox
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"io"
-	"io/fs"
-	"os"
+	"maps"
 	"slices"
-	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// find looks among the living and the recently departed. It needs the lock.
-func (d *Daemon) find(target string, uid uint32) (*tracked, error) {
-	d.refresh()
-	return slices.Concat(d.departed, d.roster).find(target, uid)
+// findLocked looks among the sandboxes that exist and those that ended recently.
+func (d *Daemon) findLocked(c *call) (*tracked, error) {
+	if c.only != nil {
+		d.noticeEndsLocked(roster{c.only})
+		return c.only, nil
+	}
+	live := d.roster.named(c.Target, c.rights)
+	d.noticeEndsLocked(live)
+	return append(d.ended.named(c.Target, c.rights), live...).choose(c.Target, c.rights)
 }
 
-// use hands a caller to one of its sandboxes, or says why that has ended.
-func (d *Daemon) use(caller control.Conn, uid uint32, target string) error {
-	d.mu.Lock()
-	t, err := d.find(target, uid)
-	handed := err == nil && t.launched && t.staying() && handOver(t.ID, caller, nil) == nil
-	waiting := err == nil && t.staying() && !t.launched
-	d.mu.Unlock()
-	switch {
-	case err != nil || handed:
-		return err
-	case waiting:
-		return fmt.Errorf("sandbox %q has not started yet: wait for `sandfleet create` to return", target)
+func (d *Daemon) byPublicIDLocked(id string) *tracked {
+	for _, sandboxes := range []roster{d.roster, d.ended} {
+		if i := slices.IndexFunc(sandboxes, func(t *tracked) bool { return t.hasPublicID(id) }); i >= 0 {
+			return sandboxes[i]
+		}
 	}
-	if err := awaitGone(t); err != nil {
-		return err
+	return nil
+}
+
+// findStartedLocked finds a sandbox that has a supervisor to talk to.
+func (d *Daemon) findStartedLocked(ctx context.Context, c *call) (*tracked, error) {
+	t, err := d.findLocked(c)
+	switch {
+	case err != nil:
+		return nil, err
+	case t.over():
+		return nil, d.explainEndLocked(ctx, t, c.Target)
+	case !t.present():
+		return nil, fmt.Errorf("sandbox %q has not started yet: wait for `sandfleet create` to return", c.Target)
+	}
+	return t, nil
+}
+
+// explainEndLocked says why a sandbox that is ending has ended.
+func (d *Daemon) explainEndLocked(ctx context.Context, t *tracked, target string) error {
+	if !d.awaitLocked(ctx, endTimeout, func() bool { return t.end != nil }) {
+		return slowToEnd(t)
 	}
 	result := control.ResultOf(t.end)
 	if result.Outcome == control.Exited || result.Outcome == control.Signaled || result.Outcome == control.NotStarted {
@@ -45,85 +58,140 @@ func (d *Daemon) use(caller control.Conn, uid uint32, target string) error {
 	}
 	result.ID, result.Name = string(t.ID), t.Claim.Name
 	result.Message = fmt.Sprintf("sandbox %q has ended: %s", target, result.Message)
-	return result
+	return result.Because(control.ReasonEnded)
 }
 
-// awaitGone makes t safe to read without the lock.
-func awaitGone(t *tracked) error {
-	select {
-	case <-t.gone:
-		return nil
-	case <-time.After(roomTimeout):
-		return fmt.Errorf("sandbox %s is slow to end: read `journalctl -u %s`", t.ID, t.ID.Unit())
+func (d *Daemon) awaitGoneLocked(ctx context.Context, t *tracked) error {
+	if !d.awaitLocked(ctx, endTimeout, func() bool { return t.state == gone }) {
+		return slowToEnd(t)
 	}
+	return nil
 }
 
-// kill answers when nothing is left of the sandbox. One that has already ended
-// is no error, so that a script's clean-up need not know.
-func (d *Daemon) kill(ctx context.Context, caller control.Conn, uid uint32, target string) error {
+func slowToEnd(t *tracked) error {
+	return fmt.Errorf("sandbox %s is slow to end: read `journalctl -u %s`", t.ID, t.ID.Unit())
+}
+
+// use hands a caller to one of its sandboxes, or says why that has ended.
+func (d *Daemon) use(ctx context.Context, c *call) error {
 	d.mu.Lock()
-	t, err := d.find(target, uid)
-	if err == nil {
-		d.retire(ctx, t, control.Endf(control.Killed, "the sandbox was killed by user %d", uid))
+	t, err := d.findStartedLocked(ctx, c)
+	if err == nil && c.Protocol > max(t.Protocol, 1) {
+		err = tooOld(c.Target)
 	}
 	d.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if err := awaitGone(t); err != nil {
-		return err
+	switch err := sendCaller(t.ID, c.conn, control.Order{Kind: control.OrderServe, Caller: c.who}); {
+	case err == nil:
+		return nil
+	case !isDead(err):
+		return refusal(control.ReasonBusy, "sandbox %q is too busy to be reached: %v: try again", c.Target, err)
 	}
-	caller.Answer(control.Reply{Result: control.Done()})
-	return nil
-}
-
-// list returns the sandboxes that a user may touch, and the warm ones.
-func (d *Daemon) list(uid uint32) []control.Sandbox {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.refresh()
-	var sandboxes []control.Sandbox
-	for _, t := range d.roster.where(func(t *tracked) bool { return t.Claim == nil || mayTouch(uid, t.Claim.UID) }) {
-		sandboxes = append(sandboxes, control.Sandbox{ID: string(t.ID), Profile: t.Recipe.Name, State: t.state(), Claim: t.Claim})
-	}
-	return sandboxes
+	return d.explainEndLocked(ctx, t, c.Target)
 }
 
-// evidence gives the caller the file itself, open for reading only.
-func (d *Daemon) evidence(caller control.Conn, uid uint32, target string) error {
-	d.mu.Lock()
-	t, err := d.find(target, uid)
-	ending := err == nil && t.ending
-	d.mu.Unlock()
-	key := target
-	if err == nil {
-		key = string(t.ID)
-		if ending {
-			_ = awaitGone(t) // the report shows if its end is missing
-		} else if conn, err := order(t.ID, control.Order{Kind: control.OrderFlush}); err == nil {
-			_ = conn.SetReadDeadline(time.Now().Add(stopGrace))
-			_, _ = io.Copy(io.Discard, conn)
-			_ = conn.Close()
-		}
+// kill answers when nothing is left of the sandbox. One that has already ended
+// is no error, so that a script's clean-up need not know.
+func (d *Daemon) kill(ctx context.Context, c *call) error {
+	result := control.Done()
+	why := control.Endf(control.Killed, "the sandbox was killed by user %d", c.who.UID)
+	if c.Auth != nil {
+		why.Message = "the sandbox was killed through the API"
 	}
-	file, err := openEvidence(key, uid)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("this host has no evidence of a sandbox %q of yours: it is kept only for a profile with evidence = true, and the oldest is deleted", target)
-	} else if err != nil {
+	d.mu.Lock()
+	t, err := d.findLocked(c)
+	if err == nil {
+		if t.over() {
+			result.Because(control.ReasonEnded)
+		}
+		d.retireLocked(ctx, t, why, &c.who)
+		err = d.awaitGoneLocked(ctx, t)
+	}
+	d.mu.Unlock()
+	if err != nil {
 		return err
 	}
-	defer file.Close()
-	caller.Answer(control.Reply{Result: control.Done()}, int(file.Fd()))
-	return nil
+	return c.answer(control.Reply{Result: result})
 }
 
-func openEvidence(target string, uid uint32) (*os.File, error) {
-	if !ledger.IsID(target) {
-		return evidence.Host().Latest(func(h evidence.Header) bool { return h.Name == target && target != "" && mayTouch(uid, h.Owner) })
+// list answers with the sandboxes that the caller may touch, and the warm ones
+// of the profiles that it may use.
+func (d *Daemon) list(_ context.Context, c *call) error {
+	d.mu.Lock()
+	visible := d.roster.where(func(t *tracked) bool {
+		if t.Claim == nil {
+			return len(c.Labels) == 0 && c.mayUse(t.Recipe.Name)
+		}
+		return c.mayTouch(t.Claim.Owner) && hasLabels(t.Claim.Labels, c.Labels)
+	})
+	d.noticeEndsLocked(visible)
+	sandboxes := make([]control.Sandbox, len(visible))
+	for i, t := range visible {
+		sandboxes[i] = t.describe()
 	}
-	header, file, err := evidence.Host().Open(target)
-	if err == nil && !mayTouch(uid, header.Owner) {
-		return nil, errors.Join(fs.ErrNotExist, file.Close())
+	d.mu.Unlock()
+	if c.Usage {
+		for i, t := range visible {
+			sandboxes[i].Usage = new(d.host.usage(t.ID))
+		}
 	}
-	return file, err
+	return c.answer(control.Reply{Sandboxes: sandboxes})
+}
+
+func hasLabels(labels, wanted map[string]string) bool {
+	for key, value := range wanted {
+		if have, ok := labels[key]; !ok || have != value {
+			return false
+		}
+	}
+	return true
+}
+
+// info answers with one sandbox. Whoever may only reach its ports learns no
+// more than the API needs to serve them.
+func (d *Daemon) info(ctx context.Context, c *call) error {
+	d.mu.Lock()
+	t, err := d.findLocked(c)
+	if err == nil && t.over() {
+		err = d.explainEndLocked(ctx, t, c.Target)
+	}
+	if err != nil {
+		d.mu.Unlock()
+		return err
+	}
+	sandbox, tokens := t.describe(), t.Tokens
+	d.mu.Unlock()
+	if c.who.Via == control.AuthKey && sandbox.Public != nil {
+		sandbox.Tokens = &tokens
+	}
+	if c.who.Via == control.AuthTraffic {
+		public := control.Public{ID: sandbox.Public.ID, Notes: sandbox.Public.Notes}
+		sandbox = control.Sandbox{ID: sandbox.ID, State: sandbox.State, Claim: &control.Claim{Public: &public}}
+	} else if c.Usage {
+		sandbox.Usage = new(d.host.usage(t.ID))
+	}
+	return c.answer(control.Reply{Sandboxes: []control.Sandbox{sandbox}})
+}
+
+// tenant tells a caller what it may use. The name is empty unless the caller
+// acts for exactly one tenant.
+func (d *Daemon) tenant(_ context.Context, c *call) error {
+	records, err := store.Records(spec.KindProfile)
+	if err != nil {
+		return err
+	}
+	tenant := control.Tenant{Profiles: map[string]spec.Limits{}}
+	if names := slices.Collect(maps.Keys(c.tenants)); len(names) == 1 {
+		tenant.Name, tenant.PublicPorts = names[0], c.tenants[names[0]].PublicPorts
+	}
+	for _, record := range records {
+		if profile, err := spec.Decode[spec.Profile](record); err == nil && c.mayUse(record.Name) {
+			tenant.Profiles[record.Name] = profile.Limits
+		}
+	}
+	return c.answer(control.Reply{Tenant: &tenant})
 }

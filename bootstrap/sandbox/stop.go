@@ -5,7 +5,6 @@ package sandbox
 import (
 	"context"
 	"errors"
-	"io"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -17,17 +16,26 @@ import (
 // stopGrace is how long a supervisor gets to end its sandbox in good order.
 const stopGrace = 15 * time.Second
 
+type reaper interface {
+	reap(context.Context, ledger.ID) error
+}
+
 // stop ends a sandbox, by force if need be, and returns when nothing is left of it.
-func (u *units) stop(ctx context.Context, id ledger.ID, why *control.Result) error {
+func stop(ctx context.Context, r reaper, id ledger.ID, why *control.Result) error {
 	if watch, err := order(id, control.Order{Kind: control.OrderWatch}); err == nil {
 		if conn, err := order(id, control.Order{Kind: control.OrderStop, Result: why}); err == nil {
 			_ = conn.Close()
 		}
-		_ = watch.SetReadDeadline(time.Now().Add(stopGrace))
-		_, _ = io.Copy(io.Discard, watch) // until the supervisor exits
-		_ = watch.Close()
+		awaitClose(ctx, watch) // until the supervisor exits
 	}
-	return u.reap(ctx, id)
+	if ctx.Err() != nil { // the supervisor may be ending in good order
+		return ctx.Err()
+	}
+	return r.reap(ctx, id)
+}
+
+func (u *units) stop(ctx context.Context, id ledger.ID, why *control.Result) error {
+	return stop(ctx, u, id, why)
 }
 
 // StopAll ends every sandbox, and returns when nothing is left of them. It
@@ -43,7 +51,7 @@ func StopAll(ctx context.Context) error {
 		var group errgroup.Group
 		group.SetLimit(32)
 		for _, id := range ids {
-			group.Go(func() error { return u.stop(ctx, id, control.Endf(control.Killed, "the host is leaving its pool")) })
+			group.Go(func() error { return stop(ctx, &u, id, control.Endf(control.Killed, "the host is leaving its pool")) })
 		}
 		if err := group.Wait(); err != nil {
 			return err

@@ -20,7 +20,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/systemd"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -92,15 +91,14 @@ func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) 
 		property("MemorySwapMax", uint64(0)),
 		property("LimitCORE", uint64(0)),
 		property("LimitCORESoft", uint64(0)),
-		// A tenth of the usual weight: in a rush of boots, the host's own services come first.
-		property("CPUWeight", uint64(10)),
+		property("CPUWeight", cpuWeight(entry.Recipe.Profile.Reserved())),
 		// At shutdown the supervisor is asked first, so that it can tell its callers.
 		property("KillMode", "mixed"),
 		// In a container with cgroup v1, systemd is not told that a cgroup has
 		// emptied, and sits out this timeout after a supervisor's crash.
 		property("TimeoutStopUSec", uint64(5*time.Second/time.Microsecond)),
 		property("CollectMode", "inactive-or-failed"),
-		// The journal gets the supervisor's complaints, but no line per start and stop.
+		// The journal gets the supervisor's errors and events, but no line per start and stop.
 		property("LogLevelMax", logNotice),
 		property("SyslogLevel", logNotice),
 	}, nil)
@@ -108,6 +106,12 @@ func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) 
 		return spec.Fail("start "+id.Unit(), err, "Read `journalctl -b _PID=1`.")
 	}
 	return nil
+}
+
+// cpuWeight makes sandboxes share busy CPUs by what they have reserved. One CPU
+// weighs 100, as does each of the host's own services.
+func cpuWeight(reserved spec.Shape) uint64 {
+	return uint64(min(max((reserved.MilliCPUs+5)/10, 1), 10_000))
 }
 
 // kill ends all of a sandbox's processes, and returns when they are gone.
@@ -138,27 +142,4 @@ func (u *units) reap(ctx context.Context, id ledger.ID) error {
 		return fmt.Errorf("clean up sandbox %s: %w: %s", id, err, spec.Printable(string(output)))
 	}
 	return nil
-}
-
-// order connects to a supervisor and sends an order. The supervisor need not
-// run yet: the order waits in its socket.
-func order(id ledger.ID, o control.Order) (control.Conn, error) {
-	conn, err := control.Dial(id.Socket())
-	if err != nil {
-		return conn, err
-	}
-	if err := conn.Send(o); err != nil {
-		return conn, errors.Join(err, conn.Close())
-	}
-	return conn, nil
-}
-
-// handOver gives a caller's connection to a supervisor.
-func handOver(id ledger.ID, caller control.Conn, claim *control.Claim) error {
-	conn, err := control.Dial(id.Socket())
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	return conn.SendConn(control.Order{Kind: control.OrderServe, Claim: claim}, caller)
 }

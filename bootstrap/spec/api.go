@@ -50,6 +50,8 @@ type Object struct {
 	Outputs map[string]string `json:"outputs,omitempty"`
 	// Differences says, a sentence each, how the host departs from the record.
 	Differences []string `json:"differences,omitempty"`
+	// Warnings say why it is of no use on this host, although it is as applied.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Find returns the object of a kind and name. A host has one pool at most, so

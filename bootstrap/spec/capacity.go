@@ -43,15 +43,27 @@ type Capacity struct {
 	// Total is what sandboxes may take in all: the host, less the pool's
 	// reserve and less the disk space that other files have taken.
 	Total Shape `json:"total"`
-	// Used is the sum of the limits of running sandboxes. Warm ones give way,
-	// so they do not count.
+	// Used is the sum of what running sandboxes have reserved. Warm ones give
+	// way, so they do not count.
 	Used    Shape `json:"used"`
 	Drained bool  `json:"drained"`
+	// Fault is why the host can start no sandbox at all, if that is so.
+	Fault string `json:"fault,omitempty"`
+	// Scarce bounds the number of new sandboxes, whatever their shape. An older
+	// agent does not report it.
+	Scarce *Scarcity `json:"scarce,omitempty"`
+}
+
+// Scarcity names the scarcest of the things that every sandbox needs a little
+// of, such as space in /run, and says for how many more sandboxes it lasts.
+type Scarcity struct {
+	What      string `json:"what"`
+	Sandboxes int64  `json:"sandboxes"`
 }
 
 // Free is what is left for new sandboxes.
 func (c Capacity) Free() Shape {
-	if c.Drained {
+	if c.Drained || c.Fault != "" {
 		return Shape{}
 	}
 	return c.Total.Minus(c.Used)
@@ -66,6 +78,9 @@ func (c Capacity) Fits(s Shape) int64 {
 			fits = have / need
 		}
 	}
+	if c.Scarce != nil {
+		fits = min(fits, c.Scarce.Sandboxes)
+	}
 	return max(fits, 0)
 }
 
@@ -74,6 +89,9 @@ type Load struct {
 	Capacity Capacity `json:"capacity"`
 	// Profiles has an entry for each profile on the host.
 	Profiles map[string]ProfileLoad `json:"profiles"`
+	// Tenants has an entry for each tenant on the host. The one named "" sums
+	// up the sandboxes of Unix users.
+	Tenants map[string]TenantLoad `json:"tenants,omitempty"`
 	// Policies has an entry for each egress policy that has seen traffic.
 	Policies map[string]PolicyLoad `json:"policies"`
 }
@@ -87,14 +105,26 @@ type PolicyLoad struct {
 // ProfileLoad counts one profile's sandboxes. Starts and refusals count from
 // the start of the daemon.
 type ProfileLoad struct {
-	// Shape is what one of them takes.
-	Shape      Shape  `json:"shape,omitzero"`
+	// Shape is what one of them reserves, and Fits how many more would be admitted.
+	Shape Shape `json:"shape,omitzero"`
+	Fits  int64 `json:"fits"`
+	// Fault is why the host cannot start them, if that is so.
+	Fault      string `json:"fault,omitempty"`
 	Running    int    `json:"running"`
 	Warm       int    `json:"warm"`
 	ColdStarts Timing `json:"cold_starts"`
 	WarmStarts Timing `json:"warm_starts"`
 	// Refusals counts callers that were turned away, by reason.
 	Refusals map[string]int64 `json:"refusals,omitempty"`
+}
+
+// TenantLoad sums up one tenant's sandboxes.
+type TenantLoad struct {
+	Running  int   `json:"running"`
+	Reserved Shape `json:"reserved"`
+	// Usage also has the CPU time of the sandboxes that have ended since the
+	// daemon started, so that it does not fall.
+	Usage
 }
 
 // Timing sums up how long something took.

@@ -22,6 +22,18 @@ type Profile struct {
 	Mounts   []Mount `json:"mounts,omitempty"`
 	Warm     int     `json:"warm,omitempty"`
 	Evidence bool    `json:"evidence,omitempty"`
+	// ReserveMilliCPUs is zero if a sandbox reserves its whole CPU limit.
+	ReserveMilliCPUs int64 `json:"reserve_millicpus,omitempty"`
+}
+
+// Reserved is what admission counts for one sandbox. CPU may be promised more
+// than once, and memory and disk never.
+func (p Profile) Reserved() Shape {
+	shape := p.Limits.Shape
+	if p.ReserveMilliCPUs > 0 {
+		shape.MilliCPUs = min(shape.MilliCPUs, p.ReserveMilliCPUs)
+	}
+	return shape
 }
 
 // Limits bound one sandbox, with the runtime's own cost included.

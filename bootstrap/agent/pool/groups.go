@@ -28,8 +28,9 @@ func groupsByOutput(groups spec.Access) map[string]string {
 	return names
 }
 
-// groupDifferences matters because callers are checked by the recorded numbers.
-func groupDifferences(ctx context.Context, groups spec.Access, outputs map[string]string) []string {
+// GroupDifferences compares groups with their recorded numbers, by which callers
+// are checked.
+func GroupDifferences(ctx context.Context, groups spec.Access, outputs map[string]string) []string {
 	var differences []string
 	for output, name := range groupsByOutput(groups) {
 		if gid, err := lookUpGroup(ctx, name); err != nil || gid != outputs[output] {
@@ -40,9 +41,9 @@ func groupDifferences(ctx context.Context, groups spec.Access, outputs map[strin
 	return differences
 }
 
-// ensureGroups creates the groups that are missing, and returns their numbers
+// EnsureGroups creates the groups that are missing, and returns their numbers
 // as outputs.
-func ensureGroups(ctx context.Context, groups spec.Access) (map[string]string, error) {
+func EnsureGroups(ctx context.Context, groups spec.Access) (map[string]string, error) {
 	outputs := map[string]string{}
 	for output, name := range groupsByOutput(groups) {
 		gid, err := ensureGroup(ctx, name)

@@ -27,7 +27,7 @@ func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 		return []string{err.Error()}
 	}
 	agent := spec.Digest(record.Outputs[spec.OutputAgent])
-	differences := slices.Concat(pool.Require.Unmet(facts), linkDifferences(agent), service.Differences(), groupDifferences(ctx, pool.Access, record.Outputs))
+	differences := slices.Concat(pool.Require.Unmet(facts), linkDifferences(agent), service.Differences(), GroupDifferences(ctx, pool.Access, record.Outputs))
 	if err := checkService(ctx, agent); err != nil {
 		differences = append(differences, err.Error())
 	}
@@ -56,7 +56,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 			return spec.Result{}, spec.Fail("install the agent", err, "")
 		}
 	}
-	outputs, err := ensureGroups(ctx, pool.Access)
+	outputs, err := EnsureGroups(ctx, pool.Access)
 	if err != nil {
 		return spec.Result{}, err
 	}

@@ -8,10 +8,13 @@ package profile
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
@@ -22,7 +25,7 @@ import (
 type Subject struct{}
 
 // Observe checks what a profile needs besides its bundles.
-func (Subject) Observe(_ context.Context, record spec.Record) []string {
+func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 	recipe, err := ledger.RecipeOf(record)
 	if err != nil {
 		return []string{err.Error()}
@@ -33,7 +36,22 @@ func (Subject) Observe(_ context.Context, record spec.Record) []string {
 			differences = append(differences, fmt.Sprintf("%s, which is mounted at %s, is missing", mount.Source, mount.Target))
 		}
 	}
+	if fault := sandbox.Fault(ctx, recipe); fault != "" {
+		differences = append(differences, "the host cannot start it: "+fault)
+	}
 	return differences
+}
+
+// Advise warns of limits that can never fit. That is no failure, because the
+// pool's other hosts may be larger.
+func (Subject) Advise(record spec.Record) []string {
+	profile, err := spec.Decode[spec.Profile](record)
+	pool, poolErr := store.Pool()
+	host, hostErr := capacity.Shape()
+	if misfit := sandbox.Misfit(profile, host, pool.Reserve); errors.Join(err, poolErr, hostErr) == nil && misfit != "" {
+		return []string{"it will never fit: " + misfit + ": lower its limits, set its reserve.cpus, or keep it off this host with a selector"}
+	}
+	return nil
 }
 
 // Apply proves the profile with a real sandbox.

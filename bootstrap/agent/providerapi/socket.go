@@ -22,7 +22,8 @@ type callerKey struct{}
 func ServeSocket(ctx context.Context, listener net.Listener, reader Reader) error {
 	allowed := reader.Handler()
 	server := &http.Server{
-		ReadTimeout: 10 * time.Second,
+		ReadTimeout:    10 * time.Second,
+		MaxHeaderBytes: 4 << 10,
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			caller, _ := access.Identify(conn) // an unknown caller may do nothing
 			return context.WithValue(ctx, callerKey{}, caller)

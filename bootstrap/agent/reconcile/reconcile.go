@@ -76,6 +76,9 @@ func (r *Reconciler) observe(ctx context.Context, record spec.Record, verified m
 	}
 	if s, known := r.Subjects[record.Kind]; known {
 		object.Differences = append(object.Differences, s.Observe(ctx, record)...)
+		if advisor, ok := s.(subject.Advisor); ok {
+			object.Warnings = advisor.Advise(record)
+		}
 	} else {
 		object.Differences = append(object.Differences, spec.AsFailure(unknownKind(record.Kind, record.Name)).Cause)
 	}

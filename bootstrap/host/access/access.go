@@ -8,10 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
+	"syscall"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -20,7 +19,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// The outputs of the pool's record that hold the numbers of its groups.
+// The outputs of the pool's record that hold the numbers of its groups. A tenant's
+// record has the first.
 const (
 	OutputGroup         = "gid"
 	OutputReadOnlyGroup = "read_only_gid"
@@ -28,8 +28,9 @@ const (
 
 // Caller is the peer of a connection.
 type Caller struct {
-	UID uint32
-	PID int32
+	UID    uint32
+	PID    int32
+	Groups []uint32
 	// MayRun is for root and the members of access.group.
 	MayRun bool
 	// MayRead is also for the members of access.read_only_group.
@@ -42,36 +43,44 @@ func (c Caller) Refusal() error {
 		"Use sudo, or join the pool's access.group (read_only_group is enough to look) and log in again.").With(spec.Denied)
 }
 
+// InGroup says whether the caller is in the group with a number, as a record's
+// outputs hold it.
+func (c Caller) InGroup(gid string) bool {
+	number, err := strconv.ParseUint(gid, 10, 32)
+	return err == nil && slices.Contains(c.Groups, uint32(number))
+}
+
 // Identify returns the peer of a Unix socket.
 func Identify(conn net.Conn) (Caller, error) {
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return Caller{}, errors.New("not a Unix socket")
-	}
-	raw, err := socket.SyscallConn()
+	peer, groups, err := credentials(conn)
 	if err != nil {
-		return Caller{}, err
-	}
-	var peer *unix.Ucred
-	var groups []uint32
-	controlErr := raw.Control(func(fd uintptr) {
-		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Uid != 0 {
-			groups, err = peerGroups(fd)
-		}
-	})
-	if err := errors.Join(controlErr, err); err != nil {
 		return Caller{}, fmt.Errorf("read the caller's credentials: %w", err)
 	}
 	if peer.Uid == 0 {
 		return Caller{PID: peer.Pid, MayRun: true, MayRead: true}, nil
 	}
+	caller := Caller{UID: peer.Uid, PID: peer.Pid, Groups: append(groups, peer.Gid)}
 	pool, _ := store.Record(spec.KindPool, "") // with no pool, no group has access
-	member := func(output string) bool {
-		gid, err := strconv.ParseUint(pool.Outputs[output], 10, 32)
-		return err == nil && (peer.Gid == uint32(gid) || slices.Contains(groups, uint32(gid)))
+	caller.MayRun = caller.InGroup(pool.Outputs[OutputGroup])
+	caller.MayRead = caller.MayRun || caller.InGroup(pool.Outputs[OutputReadOnlyGroup])
+	return caller, nil
+}
+
+func credentials(conn net.Conn) (peer *unix.Ucred, groups []uint32, err error) {
+	socket, ok := conn.(syscall.Conn)
+	if _, local := conn.LocalAddr().(*net.UnixAddr); !ok || !local {
+		return nil, nil, errors.New("not a Unix socket")
 	}
-	mayRun := member(OutputGroup)
-	return Caller{UID: peer.Uid, PID: peer.Pid, MayRun: mayRun, MayRead: mayRun || member(OutputReadOnlyGroup)}, nil
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return nil, nil, err
+	}
+	controlErr := raw.Control(func(fd uintptr) {
+		if peer, err = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil && peer.Uid != 0 {
+			groups, err = peerGroups(fd)
+		}
+	})
+	return peer, groups, errors.Join(controlErr, err)
 }
 
 func peerGroups(fd uintptr) ([]uint32, error) {
@@ -89,21 +98,4 @@ func peerGroups(fd uintptr) ([]uint32, error) {
 			return nil, errno
 		}
 	}
-}
-
-// Listen opens a socket that anyone can connect to, in place of a stale one.
-// The server must Identify each connection.
-func Listen(path string) (*net.UnixListener, error) {
-	if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), store.Remove(path)); err != nil {
-		return nil, err
-	}
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path, Net: "unix"})
-	if err != nil {
-		return nil, err
-	}
-	if err := os.Chmod(path, 0o666); err != nil {
-		_ = listener.Close()
-		return nil, err
-	}
-	return listener, nil
 }

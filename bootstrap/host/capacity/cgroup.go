@@ -15,25 +15,35 @@ import (
 // withinCgroup lowers a shape to the limits on init's cgroup and those above
 // it, which is how a host that is a container is bounded.
 func withinCgroup(root fs.FS, shape spec.Shape) spec.Shape {
+	for _, dir := range initCgroups(root, "cpu", "memory") {
+		shape = withinGroup(root, dir, shape)
+	}
+	return shape
+}
+
+// initCgroups lists the directories of init's cgroup and of those above it, in
+// the hierarchies that may have one of the controllers.
+func initCgroups(root fs.FS, controllers ...string) []string {
+	var dirs []string
 	for line := range strings.Lines(read(root, "proc/1/cgroup")) {
 		fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 		if len(fields) != 3 {
 			continue
 		}
 		// Version 2 has no controller names, and is mounted at the top.
-		controllers, group := strings.Split(fields[1], ","), path.Clean("/"+fields[2])
-		if fields[1] != "" && !slices.Contains(controllers, "cpu") && !slices.Contains(controllers, "memory") {
+		wanted := func(controller string) bool { return slices.Contains(controllers, controller) }
+		if fields[1] != "" && !slices.ContainsFunc(strings.Split(fields[1], ","), wanted) {
 			continue
 		}
 		// init.scope holds init alone, so its own limits bound no sandbox.
-		for group = strings.TrimSuffix(group, "init.scope"); ; group = path.Dir(group) {
-			shape = withinGroup(root, path.Join("sys/fs/cgroup", fields[1], group), shape)
+		for group := path.Clean(strings.TrimSuffix("/"+fields[2], "init.scope")); ; group = path.Dir(group) {
+			dirs = append(dirs, path.Join("sys/fs/cgroup", fields[1], group))
 			if group == "/" {
 				break
 			}
 		}
 	}
-	return shape
+	return dirs
 }
 
 func withinGroup(root fs.FS, dir string, shape spec.Shape) spec.Shape {

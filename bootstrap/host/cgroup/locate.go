@@ -37,8 +37,9 @@ func locate(unit string) (location, error) {
 	return resolve(unit, string(memberships), string(mounts))
 }
 
-func resolve(unit, memberships, mountinfo string) (location, error) {
-	// The unified hierarchy lists no controller, so its key is "".
+// parseMemberships maps each controller in /proc/PID/cgroup to the process's
+// cgroup. The unified hierarchy lists no controller, so its key is "".
+func parseMemberships(memberships string) map[string]string {
 	paths := map[string]string{}
 	for line := range strings.Lines(memberships) {
 		if fields := strings.SplitN(strings.TrimSpace(line), ":", 3); len(fields) == 3 {
@@ -47,6 +48,11 @@ func resolve(unit, memberships, mountinfo string) (location, error) {
 			}
 		}
 	}
+	return paths
+}
+
+func resolve(unit, memberships, mountinfo string) (location, error) {
+	paths := parseMemberships(memberships)
 	_, legacy := paths["memory"]
 	l := location{unified: !legacy, path: paths[""], dirs: map[string]string{}}
 	for _, controller := range Controllers {

@@ -37,6 +37,12 @@ type Resolver interface {
 	Resolve(ctx context.Context, job *Job, query json.RawMessage) (answer any, err error)
 }
 
+// Advisor is a Subject that can find a record pointless on this host, in a way
+// that another apply would not mend. Advise says why, a sentence each.
+type Advisor interface {
+	Advise(record spec.Record) []string
+}
+
 // Sweeper is a Subject that puts things outside our own directories. When a host
 // leaves its pool, Sweep removes those whose record has been lost.
 type Sweeper interface {

@@ -3,6 +3,7 @@
 package control
 
 import (
+	"encoding/json"
 	"reflect"
 	"time"
 
@@ -30,8 +31,8 @@ const (
 	OpInfo     Op = "info"     // Target is a sandbox; answered with it in Sandboxes
 	OpExtend   Op = "extend"   // Target is a sandbox, which gets Lifetime from now; answered like OpInfo
 	OpTenant   Op = "tenant"   // answered with the caller's Tenant
-	OpEvents   Op = "events"   // answered with a pipe of the caller's events, a JSON object a line
-	OpRefusals Op = "refusals" // Target is a sandbox; answered with a pipe of what its egress policy refused
+	OpEvents   Op = "events"   // answered with a stream of the caller's events, a JSON object a line
+	OpRefusals Op = "refusals" // Target is a sandbox, or empty for all of the caller's; answered with a stream of egress refusals
 	OpDrain    Op = "drain"
 	OpUndrain  Op = "undrain"
 )
@@ -58,6 +59,8 @@ type Request struct {
 	Lifetime time.Duration `json:"lifetime,omitempty"`
 	// Clamp cuts a Lifetime that is beyond max_lifetime, instead of refusing it.
 	Clamp bool `json:"clamp,omitempty"`
+	// Add makes OpExtend count Lifetime from the deadline instead.
+	Add bool `json:"add,omitempty"`
 	// KeepLonger makes OpExtend leave a deadline that is later already.
 	KeepLonger bool `json:"keep_longer,omitempty"`
 	// Limits narrow the profile's, with OpStart.
@@ -123,6 +126,8 @@ type Public struct {
 	IdempotencyKey string `json:"idempotency_key,omitempty"`
 	// PrivatePorts asks for the traffic token even if the tenant has public_ports.
 	PrivatePorts bool `json:"private_ports,omitempty"`
+	// Notes are the API's own, and must hold no secret. The daemon only keeps them.
+	Notes json.RawMessage `json:"notes,omitempty"`
 }
 
 // Tokens are the secrets of one of the API's sandboxes. The daemon makes them,
@@ -130,6 +135,11 @@ type Public struct {
 type Tokens struct {
 	Access  string `json:"access"`
 	Traffic string `json:"traffic"`
+}
+
+// A StreamError is the last line of a stream that the daemon could not finish.
+type StreamError struct {
+	Error string `json:"stream_error"`
 }
 
 // Tenant describes a tenant to its own callers.

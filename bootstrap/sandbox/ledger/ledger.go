@@ -92,6 +92,8 @@ type Entry struct {
 	// Proof marks a sandbox that an apply runs, outside admission.
 	Proof bool           `json:"proof,omitempty"`
 	Claim *control.Claim `json:"claim,omitempty"`
+	// Tokens are those of a sandbox of the API. Only root can read an entry.
+	Tokens control.Tokens `json:"tokens,omitzero"`
 }
 
 // NewEntry describes a sandbox that does not exist yet.
@@ -163,7 +165,7 @@ func List() ([]ID, error) {
 }
 
 // RemoveStrays deletes the directories that belong to no entry: those on disk
-// after a power cut, and entries that their maker died over.
+// after a power cut, and entries whose maker died while it wrote them.
 func RemoveStrays() error {
 	var problems []error
 	dirs, _ := filepath.Glob(filepath.Join(layout.Sandboxes, "*"))

@@ -51,7 +51,8 @@ func RecipeOf(record spec.Record) (Recipe, error) {
 	return recipe, nil
 }
 
-// Same says whether two recipes come from one apply of one profile.
+// Same says whether two recipes come from one apply of one profile, and have
+// the same limits.
 func (r Recipe) Same(other Recipe) bool {
-	return r.Name == other.Name && r.Proved.Equal(other.Proved)
+	return r.Name == other.Name && r.Proved.Equal(other.Proved) && r.Profile.Limits == other.Profile.Limits
 }
