@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/schema/validator"
 	"github.com/hashicorp/terraform-plugin-framework/types"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -20,7 +19,7 @@ func newEgressPolicy() resource.Resource {
 		kind:     spec.KindPolicy,
 		typeName: "egress_policy",
 		description: "Where sandboxes may connect. Everything else is refused, DNS included. " +
-			"The order is: `deny`, protected ranges, CIDR rules, domain rules. A change also binds the sandboxes that are running, " +
+			"The order is: `deny`, protected ranges, `requests`, CIDR rules, domain rules. A change also binds the sandboxes that are running, " +
 			"and one that tightens goes to every host at once. See the [egress guide](../guides/egress.md).",
 		attributes: policyAttributes,
 	}
@@ -31,7 +30,7 @@ func policyAttributes() map[string]schema.Attribute {
 		"mode": schema.StringAttribute{Optional: true, Validators: parsed(parseAudit),
 			MarkdownDescription: "`enforce`, the default, or `audit`, which lets public traffic through and logs it for `sandfleet egress suggest`. " +
 				"`deny` rules and protected ranges hold in both."},
-		"allow": rulesAttribute(fmt.Sprintf("What sandboxes may reach. With `deny`, at most %d domains and CIDRs.", policy.MaxEntries), map[string]schema.Attribute{
+		"allow": rulesAttribute(fmt.Sprintf("What sandboxes may reach. With `deny`, at most %d domains and CIDRs. Terraform is slow over more than %d, so give those in files.", policy.MaxEntries, slowInline), map[string]schema.Attribute{
 			"domains": ruleList(checked(checkAllowedDomain),
 				"Names. `*.example.com` matches any depth below `example.com`, but not that name itself; `*` is any name."),
 			"cidrs": ruleList(parsed(policy.ParseCIDR),
@@ -51,17 +50,44 @@ func policyAttributes() map[string]schema.Attribute {
 			"protocol": schema.StringAttribute{Optional: true, Validators: parsed(policy.ParseProtocols),
 				MarkdownDescription: "`tcp`, `udp`, `icmp` or `all`, the default."},
 		}),
+		"requests": requestsAttribute(),
 		"expect": schema.SingleNestedAttribute{Optional: true,
 			MarkdownDescription: "Tests of the rules, run at plan time by the function that hosts enforce. " +
-				"A destination is `host:port`, `address:port/udp`, `address/icmp` or a URL.",
+				"A destination is `host:port`, `address:port/udp`, `address/icmp`, or a URL after a method, such as `POST https://example.com/a`. A URL alone is a GET.",
 			Attributes: map[string]schema.Attribute{
-				"allowed": stringList(parsed(policy.ParseFlow), "Destinations that the policy must allow."),
-				"denied":  stringList(parsed(policy.ParseFlow), "Destinations that the policy must refuse."),
+				"allowed": stringList(parsed(policy.ParseDestination), "Destinations that the policy must allow."),
+				"denied":  stringList(parsed(policy.ParseDestination), "Destinations that the policy must refuse."),
 			}},
 	}
 }
 
+func requestsAttribute() schema.Attribute {
+	required := func(each []validator.String, description string) schema.Attribute {
+		list := ruleList(each, description)
+		list.Optional, list.Required = false, true
+		return list
+	}
+	return objectList(fmt.Sprintf("HTTP requests that sandboxes may make. A name here is decrypted and held to these rules, whatever `allow` says. "+
+		"At most %d domains and %d paths. See the [credentials guide](../guides/credentials.md).", policy.MaxRequestDomains, policy.MaxRequestPaths), map[string]schema.Attribute{
+		"domains": required(checked(checkAllowedDomain), "Names, with wildcards as in `allow`."),
+		"methods": required(parsed(policy.ParseMethod), "Methods, or `*` for any. `GET` implies `HEAD`."),
+		"paths":   required(parsed(policy.ParsePath), "Paths, without a query. `*` is one whole segment, and `**` any number of them."),
+		"cidrs":   ruleList(parsed(policy.ParseCIDR), "Ranges that the name must resolve into, which is how a name with a private address is allowed."),
+		"ports":   ruleList(parsed(policy.ParsePorts), "Ports or ranges. Defaults to 443."),
+		"credential": schema.StringAttribute{Optional: true, Validators: refTo("a sandfleet_credential", spec.KindCredential),
+			MarkdownDescription: "`ref` of the `sandfleet_credential` that matching requests get. Where several rules match, the first with a credential decides."},
+	})
+}
+
 func rulesAttribute(description string, attributes map[string]schema.Attribute) schema.Attribute {
+	for _, list := range []string{"domains", "cidrs"} {
+		attributes[list+"_file"] = schema.StringAttribute{Optional: true, MarkdownDescription: "Path of a file with more `" + list +
+			"`, one on each line, on the machine that runs Terraform. `#` starts a comment. A plan notices when it changes."}
+	}
+	return objectList(description, attributes)
+}
+
+func objectList(description string, attributes map[string]schema.Attribute) schema.Attribute {
 	return schema.ListNestedAttribute{Optional: true, MarkdownDescription: description,
 		Validators: []validator.List{listvalidator.NoNullValues()}, NestedObject: schema.NestedAttributeObject{Attributes: attributes}}
 }
@@ -73,7 +99,7 @@ func stringList(each []validator.String, description string) schema.ListAttribut
 
 // ruleList refuses an empty list. Read as "not set", a variable that happens to
 // be empty would widen its rule.
-func ruleList(each []validator.String, description string) schema.Attribute {
+func ruleList(each []validator.String, description string) schema.ListAttribute {
 	list := stringList(each, description)
 	list.Validators = append(list.Validators, listvalidator.SizeAtLeast(1))
 	return list
@@ -93,79 +119,4 @@ func checkAllowedDomain(text string) error {
 		return err
 	}
 	return policy.CheckBreadth(pattern)
-}
-
-type policyModel struct {
-	common
-	Mode   *string      `tfsdk:"mode"`
-	Allow  []allowModel `tfsdk:"allow"`
-	Deny   []ruleModel  `tfsdk:"deny"`
-	Expect *expectModel `tfsdk:"expect"`
-}
-
-type ruleModel struct {
-	Domains  []string `tfsdk:"domains"`
-	CIDRs    []string `tfsdk:"cidrs"`
-	Ports    []string `tfsdk:"ports"`
-	Protocol *string  `tfsdk:"protocol"`
-}
-
-type allowModel struct {
-	ruleModel
-	AddressOnly *bool `tfsdk:"address_only"`
-}
-
-type expectModel struct {
-	Allowed []string `tfsdk:"allowed"`
-	Denied  []string `tfsdk:"denied"`
-}
-
-func (m *policyModel) Plan(s *step, prior *policyModel) any {
-	want := m.spec(s.pool.Network)
-	if compiled := compilePolicy(want, s.diags); compiled != nil {
-		checkExpectations(compiled, want.Network, or(m.Expect, expectModel{}), s.diags)
-		reviewRules(compiled, s.diags)
-		if before := prior.compiled(); before != nil {
-			warnOfGains(m.Name.ValueString(), compiled.Gains(before), s.diags)
-		}
-	}
-	if prior != nil && !prior.Name.Equal(m.Name) {
-		warnOfRename(prior.Name.ValueString(), s.diags)
-	}
-	return want
-}
-
-func (m *policyModel) Goal(s *step, prior *policyModel) (fleet.Goal, error) {
-	want := m.spec(s.pool.Network)
-	goal := fleet.Goal{Identity: want, Spec: want}
-	if before, now := prior.compiled(), m.compiled(); before != nil && now != nil {
-		// With an unchanged ref this apply catches up on hosts that were missed
-		// or have drifted, and those may be enforcing anything.
-		goal.Urgent = len(before.Gains(now)) > 0 || m.Ref.Equal(prior.Ref)
-	}
-	return goal, nil
-}
-
-// compiled is nil for no model, and for rules that do not compile.
-func (m *policyModel) compiled() *policy.Policy {
-	if m == nil {
-		return nil
-	}
-	compiled, _ := policy.Compile(m.spec(spec.Network{}))
-	return compiled
-}
-
-func (m *policyModel) spec(network spec.Network) spec.EgressPolicy {
-	want := spec.EgressPolicy{Audit: clean(parseAudit, m.Mode), Network: network}
-	for _, rule := range m.Allow {
-		want.Allow = append(want.Allow, rule.spec(or(rule.AddressOnly, false)))
-	}
-	for _, rule := range m.Deny {
-		want.Deny = append(want.Deny, rule.spec(false))
-	}
-	return want
-}
-
-func (r ruleModel) spec(addressOnly bool) spec.EgressRule {
-	return policy.Clean(spec.EgressRule{Domains: r.Domains, CIDRs: r.CIDRs, Ports: r.Ports, Protocol: or(r.Protocol, ""), AddressOnly: addressOnly})
 }

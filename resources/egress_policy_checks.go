@@ -42,7 +42,7 @@ func checkExpectations(compiled *policy.Policy, network spec.Network, expect exp
 	site := policy.Site{Sandboxes: []netip.Prefix{clean(spec.ParseSubnet, &network.Subnet)}}
 	for list, destinations := range map[string][]string{"allowed": expect.Allowed, "denied": expect.Denied} {
 		for i, destination := range destinations {
-			verdict := compiled.Predict(clean(policy.ParseFlow, &destination), site)
+			verdict := compiled.Explain(clean(policy.ParseDestination, &destination), site)
 			if verdict.Allowed != (list == "allowed") {
 				diags.AddAttributeError(path.Root("expect").AtName(list).AtListIndex(i), "Egress expectation not met",
 					fmt.Sprintf("%s is expected to be %s, but is %s.", strings.TrimSpace(destination), list, verdict))
@@ -60,13 +60,27 @@ func reviewRules(compiled *policy.Policy, diags *diag.Diagnostics) {
 }
 
 func warnOfGains(name string, gains []string, diags *diag.Diagnostics) {
-	if len(gains) == 0 {
-		return
+	if len(gains) > 0 {
+		diags.AddWarning(fmt.Sprintf("Egress policy %q widens access", name), "It newly allows:"+bullets(gains))
 	}
-	if more := len(gains) - maxListed; more > 0 {
-		gains = append(gains[:maxListed], fmt.Sprintf("and %d more", more))
+}
+
+// describeNew is a warning because a provider has no other way to add words to a plan.
+func describeNew(name string, opens []string, denies bool, diags *diag.Diagnostics) {
+	heading := "It has no deny rules, and allows:"
+	if denies {
+		heading = "Apart from what its deny rules refuse, it allows:"
 	}
-	diags.AddWarning(fmt.Sprintf("Egress policy %q widens access", name), "It newly allows:\n  - "+strings.Join(gains, "\n  - "))
+	if len(opens) > 0 {
+		diags.AddWarning(fmt.Sprintf("Egress policy %q is new: check what it opens", name), heading+bullets(opens))
+	}
+}
+
+func bullets(lines []string) string {
+	if more := len(lines) - maxListed; more > 0 {
+		lines = append(lines[:maxListed], fmt.Sprintf("and %d more", more))
+	}
+	return "\n  - " + strings.Join(lines, "\n  - ")
 }
 
 func warnOfRename(old string, diags *diag.Diagnostics) {

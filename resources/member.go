@@ -61,6 +61,11 @@ type reporter interface {
 	learn(arch string, outputs map[string]string) error
 }
 
+// reviewer is a model that warns of what a refresh finds on its hosts.
+type reviewer interface {
+	review(reports []*spec.Report, diags *diag.Diagnostics)
+}
+
 // common is embedded in every model.
 type common struct {
 	// ID is the token that marks this resource's records on hosts.

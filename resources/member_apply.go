@@ -141,6 +141,15 @@ func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp 
 	}
 	statuses, unread := r.shared.Fleet.Survey(ctx, pool, readStatus(now.Status), func(string) fleet.Want { return want })
 	warnUnread(r.shared.Fleet, pool, unread, diags)
+	if m, ok := any(current).(reviewer); ok && len(unread) == 0 {
+		var reports []*spec.Report
+		for _, name := range pool.Names() {
+			if report := r.shared.Fleet.Host(pool, name).Seen(); report != nil {
+				reports = append(reports, report)
+			}
+		}
+		m.review(reports, diags)
+	}
 	now.Status = withStatus(now.Status, withoutDrained(statuses))
 	resp.State.Raw = withComputed(ctx, req.State, current, diags)
 }

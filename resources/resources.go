@@ -21,6 +21,7 @@ func Resources() []func() resource.Resource {
 		newGVisorRuntime,
 		newFirecrackerRuntime,
 		newRootfsImage,
+		newCredential,
 		newEgressPolicy,
 		newSandboxProfile,
 	}

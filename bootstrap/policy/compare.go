@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 )
 
 // Gains lists what p allows and old does not, a phrase each. It is empty for a
@@ -18,7 +19,16 @@ func (p *Policy) Gains(old *Policy) []string {
 	found := findings{}
 	p.addressGains(old, found)
 	p.nameGains(old, found)
+	// Plans cut a long list short, so what is widest or holds a credential comes first.
+	var first, rest []string
 	for _, where := range slices.Sorted(maps.Keys(found)) {
+		if strings.ContainsAny(where, "*/ ") {
+			first = append(first, where)
+		} else {
+			rest = append(rest, where)
+		}
+	}
+	for _, where := range append(first, rest...) {
 		gains = append(gains, where+": "+found[where].merged().String())
 	}
 	return gains

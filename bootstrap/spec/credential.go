@@ -119,8 +119,8 @@ func FoldHeader(name string) string {
 
 var variablePattern = regexp.MustCompile(`^[A-Za-z_]\w*$`)
 
-// CheckPlaceholderVariable accepts a name for Credential.Env.
-func CheckPlaceholderVariable(name string) error {
+// CheckVariableName accepts the name of an environment variable, and does not quote what it refuses.
+func CheckVariableName(name string) error {
 	if !variablePattern.MatchString(name) {
 		return errors.New(`this is not the name of a variable: use letters, digits and '_', as in "GIT_TOKEN"`)
 	}
