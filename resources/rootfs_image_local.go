@@ -132,16 +132,12 @@ func openImage(ctx context.Context, name, arch string, checksum spec.Digest) (*s
 	if err != nil {
 		return nil, err
 	}
-	// A bare root filesystem and Docker's older archives do not say what their layers hash to.
-	for i, layer := range img.Layers {
-		if layer.Digest != "" {
-			continue
-		}
-		open := func() (io.ReadCloser, error) { return img.Open(ctx, i) }
-		if img.Layers[i].Digest, err = filedigest.OfPart(file, fmt.Sprint(tag, arch, i, layer.DiffID), "", open); err != nil {
-			_ = img.Close()
-			return nil, err
-		}
+	err = img.Identify(ctx, func(i int, open func() (io.ReadCloser, error)) (spec.Digest, error) {
+		return filedigest.OfPart(file, fmt.Sprint(tag, arch, i, img.Layers[i].DiffID), "", open)
+	})
+	if err != nil {
+		_ = img.Close()
+		return nil, err
 	}
 	return img, nil
 }

@@ -23,12 +23,14 @@ const (
 	// MaxBytes bounds a download.
 	MaxBytes = 32 << 30
 	retries  = 4
+	// maxRetryAfter is the longest wait that a server can ask for and get.
+	maxRetryAfter = 30 * time.Second
 )
 
 // ErrNotFound is in the error of a download that the server does not have.
 var ErrNotFound = errors.New("not found")
 
-// NewClient returns a client that retries, honours Retry-After, and gives up on
+// NewClient returns a client that retries, honours a short Retry-After, and gives up on
 // a server that stalls. Without a proxy in the settings it takes one from the
 // environment.
 func NewClient(settings spec.Download) (*http.Client, error) {
@@ -58,8 +60,34 @@ func NewClient(settings spec.Download) (*http.Client, error) {
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client.Logger = nil
 	client.RetryMax, client.RetryWaitMin = retries, 200*time.Millisecond
+	client.CheckRetry = func(ctx context.Context, response *http.Response, err error) (bool, error) {
+		if wait := retryAfter(response); wait < 0 || wait > maxRetryAfter { // negative after an overflow
+			return false, nil
+		}
+		return retryablehttp.DefaultRetryPolicy(ctx, response, err)
+	}
 	client.ErrorHandler = retryablehttp.PassthroughErrorHandler
 	return client.StandardClient(), nil
+}
+
+func retryAfter(response *http.Response) time.Duration {
+	return retryablehttp.DefaultBackoff(0, 0, 0, response)
+}
+
+// ErrThrottled is in the error for a server that asks us to come back later.
+var ErrThrottled = errors.New("the server is turning requests away")
+
+// Throttled returns the error for a response that is ErrThrottled, and nil for any other.
+func Throttled(response *http.Response) error {
+	wait := retryAfter(response)
+	if response.StatusCode != http.StatusTooManyRequests && wait == 0 {
+		return nil
+	}
+	cause := fmt.Errorf("%w (HTTP %d)", ErrThrottled, response.StatusCode)
+	if wait > 0 {
+		cause = fmt.Errorf("%w, and asks for a wait of %s", cause, wait.Round(time.Second))
+	}
+	return spec.Fail("", cause, `Try again later, or use a mirror. Logging in raises a registry's limit, and delivery = "upload" on the pool downloads once for all hosts.`)
 }
 
 // Open starts a download.
@@ -87,6 +115,9 @@ func get(ctx context.Context, client *http.Client, address string) (io.ReadClose
 		return response.Body, nil
 	}
 	_ = response.Body.Close()
+	if err := Throttled(response); err != nil {
+		return nil, err
+	}
 	if response.StatusCode == http.StatusNotFound {
 		return nil, fmt.Errorf("%w (HTTP 404)", ErrNotFound)
 	}
@@ -116,11 +147,11 @@ func Checksum(ctx context.Context, client *http.Client, address string) (spec.Di
 
 // CopyVerified copies up to MaxBytes, and fails unless they have the digest.
 func CopyVerified(dst io.Writer, src io.Reader, want spec.Digest) error {
-	h := want.NewHash()
-	if _, err := io.CopyBuffer(io.MultiWriter(dst, h), io.LimitReader(src, MaxBytes), make([]byte, 256<<10)); err != nil {
+	got, err := spec.DigestOfReader(io.TeeReader(io.LimitReader(src, MaxBytes), dst), want)
+	if err != nil {
 		return err
 	}
-	return Verify(spec.DigestOf(h), want)
+	return Verify(got, want)
 }
 
 // Verify fails unless a file has the digest that it should.

@@ -35,12 +35,12 @@ func Of(name string, like spec.Digest) (spec.Digest, error) {
 // OfPart is Of for bytes that open takes out of the file, such as a member of an
 // archive. part tells them from the file's other parts.
 func OfPart(name, part string, like spec.Digest, open func() (io.ReadCloser, error)) (spec.Digest, error) {
-	hash := like.NewHash()
-	before, entry := stamp(name), entryFor(name, part, hash.Size())
+	size := like.NewHash().Size()
+	before, entry := stamp(name), entryFor(name, part, size)
 	if before != "" {
 		line, _ := os.ReadFile(entry)
 		if rest, same := strings.CutPrefix(string(line), before); same {
-			if digest, err := spec.ParseDigest(rest); err == nil && len(digest.Hex()) == 2*hash.Size() {
+			if digest, err := spec.ParseDigest(rest); err == nil && len(digest.Hex()) == 2*size {
 				return digest, nil
 			}
 		}
@@ -50,10 +50,10 @@ func OfPart(name, part string, like spec.Digest, open func() (io.ReadCloser, err
 		return "", err
 	}
 	defer content.Close()
-	if _, err := io.Copy(hash, content); err != nil {
+	digest, err := spec.DigestOfReader(content, like)
+	if err != nil {
 		return "", fmt.Errorf("hash the file: %w", err)
 	}
-	digest := spec.DigestOf(hash)
 	if entry != "" && before != "" && stamp(name) == before && os.MkdirAll(filepath.Dir(entry), 0o700) == nil {
 		_ = os.WriteFile(entry, []byte(before+string(digest)), 0o600) // a partial line does not parse
 	}

@@ -61,6 +61,7 @@ func (f *Fleet) SurveyMembers(ctx context.Context, m *Membership, last map[strin
 // Join rolls the pool, and with it the agent, out to the named hosts.
 func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome {
 	return f.roll(ctx, m.Pool, names, task{
+		label: fmt.Sprintf("pool %q", m.Name),
 		needed: func(ctx context.Context, h *Host) (bool, error) {
 			report, err := h.Report(ctx)
 			if spec.CodeOf(err) == spec.NoAgent {
@@ -79,7 +80,10 @@ func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome 
 func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
 	report, err := h.Report(ctx)
 	if err != nil || report.Agent == "" || report.Agent != f.agents.Digest(report.Facts.Architecture) {
-		if err := h.deliver(ctx); err != nil {
+		if err = h.deliver(ctx); spec.CodeOf(err) == spec.Busy {
+			err = h.deliver(ctx) // if this gets through, the lock's error names the other apply
+		}
+		if err != nil {
 			return err
 		}
 		defer func() {

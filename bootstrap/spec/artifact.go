@@ -6,6 +6,7 @@ import (
 	"encoding/hex"
 	"fmt"
 	"hash"
+	"io"
 	"strings"
 )
 
@@ -57,6 +58,14 @@ func DigestOf(h hash.Hash) Digest {
 // DigestOfBytes returns the SHA-256 digest of data.
 func DigestOfBytes(data []byte) Digest {
 	return Digest(fmt.Sprintf("sha256:%x", sha256.Sum256(data)))
+}
+
+// DigestOfReader reads r to its end. It hashes with the algorithm of like, or else SHA-256.
+func DigestOfReader(r io.Reader, like Digest) (Digest, error) {
+	h := like.NewHash()
+	// Without the wrapper a file would copy itself, through a small buffer.
+	_, err := io.CopyBuffer(h, struct{ io.Reader }{r}, make([]byte, 256<<10))
+	return DigestOf(h), err
 }
 
 // NewHash returns a hash of the digest's algorithm.

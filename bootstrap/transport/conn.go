@@ -25,11 +25,13 @@ var (
 	startScript = `[ -x ` + layout.Agent + ` ] || { echo "$1 absent"; exit; }; echo "$1 ready"; exec ` + layout.Agent + ` agent session`
 
 	// head reads no further than the agent's last byte, because nothing else
-	// is sent until the script has answered.
+	// is sent until the script has answered. A file that vanishes was collected by
+	// the agent of another apply.
 	installScript = `echo "$1 machine $(uname -sm)"; read -r size sum || exit; umask 022; d=` + layout.Agents + `; f=$d/incoming-${1#*-}; ` +
 		`undo() { rm -f "$f"; rmdir $d ${d%/*} 2>/dev/null; echo "$1 $2"; exit; }; ` +
-		`mkdir -p $d && head -c "$size" >"$f" && chmod 755 "$f" && got=$(sha256sum <"$f") || undo "$1" unwritten; ` +
-		`[ "${got%% *}" = "$sum" ] || undo "$1" damaged; [ -x "$f" ] || undo "$1" noexec; ` +
+		`fail() { [ -e "$f" ] || undo "$1" collected; undo "$1" "$2"; }; mkdir -p $d && true >"$f" || undo "$1" unwritten; ` +
+		`head -c "$size" >"$f" && chmod 755 "$f" && got=$(sha256sum <"$f") || fail "$1" unwritten; ` +
+		`[ "${got%% *}" = "$sum" ] || fail "$1" damaged; [ -x "$f" ] || fail "$1" noexec; ` +
 		`echo "$1 ready"; exec "$f" agent session`
 )
 
@@ -121,6 +123,8 @@ func (p *process) upload(ctx context.Context, machine string, load func(string) 
 		return p.explain(ctx, err)
 	case word == "ready":
 		return nil
+	case word == "collected":
+		return fail(spec.Busy, "lock the host", errors.New("another apply is changing it"), "Wait for that apply to end.")
 	case word == "noexec":
 		return fail("", stepInstall, errors.New(layout.Agents+" does not allow programs to run"), "Mount /opt/sandfleet without noexec.")
 	case word == "damaged":

@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"slices"
-	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -144,31 +143,20 @@ func (t *trust) stranger(key ssh.PublicKey, described string) (string, error) {
 	return "", fail(spec.Untrusted, stepVerify, fmt.Errorf("unknown host key %s", described), remedy)
 }
 
-// checkCertificate stands in for ssh.CertChecker, which refuses what an
-// authority may well issue: a wildcard, or ssh-keygen's default of any host.
+// checkCertificate adds OpenSSH's rules to ssh.CertChecker, which takes no
+// wildcard as a principal and accepts a signature with SHA-1.
 func (t *trust) checkCertificate(cert *ssh.Certificate) error {
-	unsigned := *cert
-	unsigned.Signature = nil
-	signed := unsigned.Marshal()
-	signed = signed[:len(signed)-4] // the length of the empty signature
-
-	switch now := uint64(time.Now().Unix()); { //nolint:gosec // the clock is past 1970
-	case cert.SignatureKey.Verify(signed, cert.Signature) != nil:
-		return errors.New("its signature is wrong")
-	case cert.Signature.Format == ssh.KeyAlgoRSA:
-		return errors.New("it is signed with SHA-1")
+	switch {
 	case cert.CertType != ssh.HostCert:
 		return errors.New("it is a user certificate")
-	case len(cert.CriticalOptions) > 0:
-		return errors.New("it has critical options")
-	case now < cert.ValidAfter:
-		return errors.New("it is not valid yet")
-	case now >= cert.ValidBefore:
-		return errors.New("it has expired")
-	case len(cert.ValidPrincipals) > 0 && !sshconfig.Match(cert.ValidPrincipals, t.name):
+	case cert.Signature.Format == ssh.KeyAlgoRSA:
+		return errors.New("it is signed with SHA-1")
+	case len(cert.ValidPrincipals) == 0:
+		return errors.New("it has no principals, so any host could use it")
+	case !sshconfig.Match(cert.ValidPrincipals, t.name):
 		return fmt.Errorf("its principals are %q", cert.ValidPrincipals)
 	}
-	return nil
+	return new(ssh.CertChecker).CheckCert(cert.ValidPrincipals[0], cert)
 }
 
 func isAuthority(entry knownhosts.Entry) bool { return entry.Marker == knownhosts.Authority }

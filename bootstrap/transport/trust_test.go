@@ -30,12 +30,15 @@ func TestUnfitCertificatesAreRefused(t *testing.T) {
 		t.Fatal(err)
 	}
 	forged.Key = other.PublicKey()
+	nameless := issue(func(*ssh.Certificate) {})
+	nameless.ValidPrincipals = nil // the library signs no such thing
 
 	for text, cert := range map[string]*ssh.Certificate{
-		"signature is wrong": forged,
-		"user certificate":   issue(func(c *ssh.Certificate) { c.CertType = ssh.UserCert }),
-		"critical options":   issue(func(c *ssh.Certificate) { c.CriticalOptions = map[string]string{"unheard-of": ""} }),
-		"not valid yet":      issue(func(c *ssh.Certificate) { c.ValidAfter = 1 << 40 }),
+		"does not verify":  forged,
+		"no principals":    nameless,
+		"user certificate": issue(func(c *ssh.Certificate) { c.CertType = ssh.UserCert }),
+		"critical option":  issue(func(c *ssh.Certificate) { c.CriticalOptions = map[string]string{"unheard-of": ""} }),
+		"not yet valid":    issue(func(c *ssh.Certificate) { c.ValidAfter = 1 << 40 }),
 	} {
 		_, err := trust.verify(cert)
 		wantFailure(t, err, spec.Untrusted, text)

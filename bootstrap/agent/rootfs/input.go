@@ -70,7 +70,7 @@ func (in *input) openArchive(ctx context.Context) (*source.Image, error) {
 		return nil, err
 	}
 	// The bundle's name rests on the layers' digests.
-	if err := img.Identify(ctx); err != nil {
+	if err := img.Identify(ctx, source.HashLayer); err != nil {
 		return nil, errors.Join(err, img.Close())
 	}
 	return img, nil

@@ -3,10 +3,8 @@
 package store
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"maps"
 	"os"
@@ -96,9 +94,7 @@ func DigestOfFile(path string) (spec.Digest, error) {
 		return "", err
 	}
 	defer f.Close()
-	h := sha256.New()
-	_, err = io.Copy(h, f)
-	return spec.DigestOf(h), err
+	return spec.DigestOfReader(f, "")
 }
 
 // Sealed returns the digest that a bundle's file had when it was built.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -36,6 +37,10 @@ func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 	response, err := w.inner.RoundTrip(req)
 	if err == nil {
+		if err := fetch.Throttled(response); err != nil {
+			_ = response.Body.Close()
+			return nil, err
+		}
 		return response, nil
 	}
 	remedy := `Check the registry's address, and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool.`

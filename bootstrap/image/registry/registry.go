@@ -99,8 +99,33 @@ func (c *Client) get(ctx context.Context, kind, id string, offset int64) (io.Rea
 	if err != nil {
 		return nil, err
 	}
-	address := fmt.Sprintf("%s://%s/v2/%s/%s/%s", c.wire.scheme, c.ref.Host(), c.ref.parsed.Context().RepositoryStr(), kind, id)
-	return fetch.Open(ctx, &http.Client{Transport: request{authenticated, offset, c.explain}}, address)
+	return fetch.Open(ctx, &http.Client{Transport: request{authenticated, offset, c.explain}}, c.address(kind, id))
+}
+
+func (c *Client) address(kind, id string) string {
+	return fmt.Sprintf("%s://%s/v2/%s/%s/%s", c.wire.scheme, c.ref.Host(), c.ref.parsed.Context().RepositoryStr(), kind, id)
+}
+
+// head asks for a tag's digest, which registries do not count as a pull. It
+// returns "" where a GET may do better, or would give a fuller error.
+func (c *Client) head(ctx context.Context, tag string) (spec.Digest, error) {
+	authenticated, err := c.connect(ctx)
+	if err != nil {
+		return "", err
+	}
+	req, err := http.NewRequestWithContext(ctx, http.MethodHead, c.address("manifests", tag), nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := (&http.Client{Transport: request{authenticated, 0, c.explain}}).Do(req)
+	if errors.Is(err, fetch.ErrThrottled) {
+		return "", errors.Unwrap(err) // without the URL
+	} else if err != nil {
+		return "", nil //nolint:nilerr // not every registry answers HEAD
+	}
+	defer response.Body.Close()
+	digest, _ := spec.ParseDigest(response.Header.Get("Docker-Content-Digest")) // the header is optional
+	return digest, nil
 }
 
 func (c *Client) document(ctx context.Context, kind, id string) ([]byte, error) {
@@ -112,17 +137,22 @@ func (c *Client) document(ctx context.Context, kind, id string) ([]byte, error) 
 	return source.ReadDocument(body)
 }
 
-// Resolve returns the digest of the index or manifest that the name stands for now. It
-// hashes the document itself, and does not take the registry's word.
+// Resolve returns the digest of the index or manifest that the name stands for now. The
+// document is checked against that digest when it is pulled.
 func (c *Client) Resolve(ctx context.Context) (spec.Digest, error) {
 	if digest := c.ref.Digest(); digest != "" {
 		return digest, nil
 	}
-	data, err := c.document(ctx, "manifests", c.ref.parsed.Identifier())
+	digest, err := c.head(ctx, c.ref.parsed.Identifier())
+	if digest == "" && err == nil {
+		var data []byte
+		data, err = c.document(ctx, "manifests", c.ref.parsed.Identifier())
+		digest = spec.DigestOfBytes(data)
+	}
 	if err != nil {
 		return "", spec.Fail("resolve "+c.ref.String(), err, "")
 	}
-	return spec.DigestOfBytes(data), nil
+	return digest, nil
 }
 
 // Manifests fetches indexes and manifests, for [source.Select].

@@ -153,6 +153,43 @@ func TestRetryAfter(t *testing.T) {
 	it.Must(t, s.pull(t, app, anonymous))
 }
 
+func TestLongRetryAfterFailsAtOnce(t *testing.T) {
+	t.Parallel()
+	for _, path := range []string{"/v2/", "/v2/app/manifests/1"} {
+		var refused atomic.Int32
+		s := serve(t, httptest.NewTLSServer, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+			if r.URL.Path != path {
+				next.ServeHTTP(w, r)
+				return
+			}
+			refused.Add(1)
+			w.Header().Set("Retry-After", "21600")
+			w.WriteHeader(http.StatusTooManyRequests)
+		})
+		wantError(t, s.pull(t, app, anonymous), "(HTTP 429), and asks for a wait of 6h0m0s. Try again later, or use a mirror")
+		if refused.Load() != 1 {
+			t.Errorf("%s was asked %d times", path, refused.Load())
+		}
+	}
+}
+
+func TestTagIsResolvedWithoutAPull(t *testing.T) {
+	t.Parallel()
+	s := serve(t, httptest.NewTLSServer, func(w http.ResponseWriter, r *http.Request, next http.Handler) {
+		if r.URL.Path != "/v2/app/manifests/1" {
+			next.ServeHTTP(w, r)
+			return
+		}
+		if r.Method != http.MethodHead {
+			t.Errorf("the tag was asked for with %s", r.Method)
+		}
+		manifest := httptest.NewRecorder()
+		next.ServeHTTP(manifest, httptest.NewRequest(http.MethodGet, r.URL.Path, nil))
+		w.Header().Set("Docker-Content-Digest", string(spec.DigestOfBytes(manifest.Body.Bytes())))
+	})
+	it.Must(t, s.pull(t, app, anonymous))
+}
+
 func TestBrokenDownloadResumes(t *testing.T) {
 	t.Parallel()
 	for _, ranges := range []bool{true, false} {

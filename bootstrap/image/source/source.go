@@ -1,11 +1,14 @@
 // Package source reads images from local files: `docker save` archives, OCI layouts as
 // folders or archives, and bare root filesystems, each compressed or not. It also holds
 // the reading of OCI manifests, which package registry shares.
+//
+// go-containerregistry reads less. Its layout package takes only a folder, and its tarball
+// package only Docker's manifest.json in an uncompressed tar, which it scans from the start
+// for every member. Neither takes an OCI layout in an archive, or a bare root filesystem.
 package source
 
 import (
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -34,25 +37,28 @@ func (img *Image) Close() error {
 	return img.close()
 }
 
-// Identify computes the layer digests that the source does not state. A build does without
-// them, and so saves a pass; a cache cannot.
-func (img *Image) Identify(ctx context.Context) error {
-	for i := range img.Layers {
-		if img.Layers[i].Digest != "" {
-			continue
-		}
-		r, err := img.Open(ctx, i)
-		if err != nil {
-			return err
-		}
-		h := sha256.New()
-		_, err = io.Copy(h, r)
-		if err := errors.Join(err, r.Close()); err != nil {
-			return err
-		}
-		img.Layers[i].Digest = spec.DigestOf(h)
+// LayerHasher returns the SHA-256 digest of a layer, for instance from a cache.
+type LayerHasher func(layer int, open func() (io.ReadCloser, error)) (spec.Digest, error)
+
+// HashLayer is the LayerHasher that always reads the layer.
+func HashLayer(_ int, open func() (io.ReadCloser, error)) (spec.Digest, error) {
+	content, err := open()
+	if err != nil {
+		return "", err
 	}
-	return nil
+	defer content.Close()
+	return spec.DigestOfReader(content, "")
+}
+
+// Identify fills in the layer digests that a bare root filesystem and Docker's older
+// archives do not state. A build needs none, but a cache of layers does.
+func (img *Image) Identify(ctx context.Context, hash LayerHasher) (err error) {
+	for i := range img.Layers {
+		if img.Layers[i].Digest == "" && err == nil {
+			img.Layers[i].Digest, err = hash(i, func() (io.ReadCloser, error) { return img.Open(ctx, i) })
+		}
+	}
+	return err
 }
 
 // Open reads the image for an architecture from a file or folder. Where that holds several

@@ -26,7 +26,7 @@ func unpack(t *testing.T, path, arch string) (env string, layers []string) {
 	img, err := source.Open(path, arch, t.TempDir())
 	it.Must(t, err)
 	defer img.Close()
-	it.Must(t, img.Identify(t.Context()))
+	it.Must(t, img.Identify(t.Context(), source.HashLayer))
 	for i, layer := range img.Layers {
 		r, err := img.Open(t.Context(), i)
 		it.Must(t, err)

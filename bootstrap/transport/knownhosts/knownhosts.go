@@ -1,9 +1,10 @@
 // Package knownhosts reads known_hosts files the way OpenSSH does, and never
 // writes them.
 //
-// The package of the same name in x/crypto rejects a whole file for one bad
-// line, lets no wildcard cover a port, and cannot list the keys of a host,
-// which a client needs in order to ask for a key that it can verify.
+// The package of the same name in x/crypto matches a pattern on one port only,
+// so "@cert-authority *.example.com" misses a host on port 2222. It also hides
+// its entries' markers, which we need in order to ask a host for a key that can
+// be verified, and to pin the authority that vouched for it.
 package knownhosts
 
 import (

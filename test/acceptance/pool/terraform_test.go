@@ -79,6 +79,15 @@ func TestOrdinaryTerraform(t *testing.T) {
 	})
 }
 
+// The winner's agent collects the loser's upload. Here the test does that, at the worst moment.
+func TestTwoFirstAppliesAtOnce(t *testing.T) {
+	t.Parallel()
+	host := lab.NewHost(t)
+	host.WriteFile(t, "/usr/local/bin/sha256sum", "#!/bin/sh\n/usr/bin/sha256sum; rm /opt/sandfleet/*/incoming-*\n", 0o755)
+	harness.New(t, impatient(t), harness.Pool([]*lab.Host{host})).ApplyFails(t,
+		`host "a": lock the host: another apply is changing it`, `The rollout stopped, because another apply is changing host "a"`)
+}
+
 func TestProviderEndsWithTerraform(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t)

@@ -61,7 +61,7 @@ func TestTrust(t *testing.T) {
 			"another authority and key": {server, "@cert-authority * STRANGER\nHOST ED25519", ""},
 			"an expired certificate":    {expired, "@cert-authority * AUTHORITY", "expired"},
 			"another's certificate":     {misnamed, "@cert-authority * AUTHORITY", "principal"},
-			"a certificate for any":     {serve(), "@cert-authority * AUTHORITY", ""},
+			"a certificate for any":     {serve(), "@cert-authority * AUTHORITY", "no principals"},
 		} {
 			t.Run(title, func(t *testing.T) {
 				spelt := fmt.Sprintf("[%s]:%d", name, test.server.port)
