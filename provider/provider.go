@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/terraform-plugin-framework/provider"
 	"github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
-	"github.com/hashicorp/terraform-plugin-log/tflog"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fleet"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/payload"
@@ -61,10 +60,6 @@ func (p *Provider) Configure(ctx context.Context, req provider.ConfigureRequest,
 	shared := &resources.Shared{Fleet: fleet.New(dialer, payload.Agents{}, logProgress), RegistryAuth: auths}
 	p.replaceFleet(shared.Fleet)
 	resp.ResourceData, resp.DataSourceData = shared, shared
-}
-
-func logProgress(ctx context.Context, host, message string) {
-	tflog.Info(ctx, message, map[string]any{"host": host})
 }
 
 // Close ends the connections to hosts.

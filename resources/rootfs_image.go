@@ -131,7 +131,7 @@ func (m *imageModel) Goal(s *step, _ *imageModel) (fleet.Goal, error) {
 	context.AfterFunc(s.ctx, func() { closeImages(local) })
 	want.Expected, m.promised = maps.Clone(m.digests()), !m.Digests.IsUnknown()
 
-	var goal fleet.Goal
+	goal := fleet.Goal{Staged: true}
 	sources := func(_ context.Context, arch string) ([]fleet.Blob, error) {
 		if img, ok := local[arch]; ok {
 			return layerBlobs(img), nil

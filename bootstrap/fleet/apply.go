@@ -17,13 +17,18 @@ type Goal struct {
 	Secrets any
 	// Uploads, if set, lists the blobs that a host of an architecture must be sent.
 	Uploads func(ctx context.Context, arch string) ([]Blob, error)
+	// Staged has each host do its downloading and building before the change, while
+	// other resources change. The subject must be a subject.Stager.
+	Staged bool
 	// Urgent sends the change to every host at once, whatever the rollout says.
 	Urgent bool
 }
 
 // Apply rolls a goal out to the named hosts.
 func (f *Fleet) Apply(ctx context.Context, pool Pool, names []string, want Want, goal Goal) Outcome {
+	change := spec.Change{Pool: pool.UID}
 	return f.roll(ctx, pool, names, task{
+		label:  want.Label(),
 		urgent: goal.Urgent,
 		needed: func(ctx context.Context, h *Host) (bool, error) {
 			report, err := h.Report(ctx)
@@ -38,31 +43,51 @@ func (f *Fleet) Apply(ctx context.Context, pool Pool, names []string, want Want,
 			reason, _ := want.gap(report)
 			return reason != "", nil
 		},
-		apply: func(ctx context.Context, h *Host) error {
-			if err := h.Seen().CheckUnderstood(want.Ref, goal.Spec); err != nil {
-				return err
-			}
-			// If only the owner's token changes, skip the upload.
-			held, _ := h.Seen().Find(want.Kind, want.Name)
-			if goal.Uploads != nil && (held.Hash != want.Hash || len(held.Differences) > 0) {
-				blobs, err := goal.Uploads(ctx, h.Seen().Facts.Architecture)
-				if err != nil {
-					return err
-				}
-				if err := h.upload(ctx, blobs); err != nil {
-					return err
-				}
-			}
-			return h.apply(ctx, want, spec.Change{Pool: pool.UID}, goal)
-		},
+		prepare: func(ctx context.Context, h *Host) error { return h.prepare(ctx, want, change, goal) },
+		apply:   func(ctx context.Context, h *Host) error { return h.apply(ctx, want, change, goal) },
 	})
+}
+
+// prepare brings a host all that it needs for a change.
+func (h *Host) prepare(ctx context.Context, want Want, change spec.Change, goal Goal) error {
+	report := h.Seen()
+	if err := report.CheckUnderstood(want.Ref, goal.Spec); err != nil {
+		return err
+	}
+	if held, _ := report.Find(want.Kind, want.Name); held.Hash == want.Hash && len(held.Differences) == 0 {
+		return nil // only the owner's token changes
+	}
+	if goal.Uploads != nil {
+		blobs, err := goal.Uploads(ctx, report.Facts.Architecture)
+		if err != nil {
+			return err
+		}
+		if err := h.upload(ctx, blobs); err != nil {
+			return err
+		}
+	}
+	if !goal.Staged || report.Agent != h.fleet.agents.Digest(report.Facts.Architecture) { // an older agent cannot stage
+		return nil
+	}
+	change, err := goal.describe(want, change)
+	if err != nil {
+		return err
+	}
+	h.log(ctx, "preparing "+want.Label())
+	return h.post(ctx, spec.PathStage, change, new(struct{}))
+}
+
+// describe completes a change with what is wanted.
+func (g Goal) describe(want Want, change spec.Change) (_ spec.Change, err error) {
+	change.Ref, change.Token = want.Ref, want.Token
+	change.Spec, change.Secrets, err = encode(g.Spec, g.Secrets)
+	return change, err
 }
 
 // apply makes one change, and checks the report that follows it.
 func (h *Host) apply(ctx context.Context, want Want, change spec.Change, goal Goal) error {
-	change.Ref, change.Token = want.Ref, want.Token
-	var err error
-	if change.Spec, change.Secrets, err = encode(goal.Spec, goal.Secrets); err != nil {
+	change, err := goal.describe(want, change)
+	if err != nil {
 		return err
 	}
 	h.log(ctx, "applying "+want.Label())

@@ -22,7 +22,7 @@ type Agents interface {
 	Binary(arch string) ([]byte, error)
 }
 
-// Log receives a line of progress about a host.
+// Log receives a line of progress about a host, or with no host the summary of a rollout.
 type Log func(ctx context.Context, host, message string)
 
 // Fleet is the state of one plan or one apply, shared by all its resources.
@@ -33,9 +33,9 @@ type Fleet struct {
 
 	links    memo[linkKey, *link]
 	binaries memo[string, func() ([]byte, error)]
-	rollouts memo[string, *rollout] // by the pool's uid
-	holders  sync.Map               // the *link that has changed each machine
-	missed   sync.Map               // the pool's uid, by the token of a resource that was left on a host
+	rollouts memo[string, *sharedRollout] // by the pool's uid
+	holders  sync.Map                     // the *link that has changed each machine
+	missed   sync.Map                     // the pool's uid, by the token of a resource that was left on a host
 	claims   sync.Map
 	warned   sync.Map
 	spool    spool

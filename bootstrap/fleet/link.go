@@ -157,4 +157,10 @@ func (h *Host) lockHolder() *Host {
 // Seen returns the latest report, or nil. It never connects.
 func (h *Host) Seen() *spec.Report { return h.link.report.Load() }
 
-func (h *Host) log(ctx context.Context, message string) { h.fleet.log(ctx, h.Name, message) }
+// log reports the step that the host has come to.
+func (h *Host) log(ctx context.Context, message string) {
+	if t, ok := ctx.Value(trackerKey{}).(*tracker); ok {
+		t.begin(h.Name, message)
+	}
+	h.fleet.log(ctx, h.Name, message)
+}

@@ -1,12 +1,14 @@
 package fleet
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -20,21 +22,22 @@ type Outcome struct {
 	Stopped error
 }
 
-// rollout is what the resources of a pool share: the turn to disturb a batch of
-// hosts, and the hosts that have failed.
-type rollout struct {
+// sharedRollout is what the resources of a pool share: the turn to change a
+// batch of hosts, and the hosts that have failed.
+type sharedRollout struct {
 	turn   chan struct{}
+	holder atomic.Pointer[string] // the label of the last resource to take the turn
 	mu     sync.Mutex
 	failed map[string]bool
 }
 
-func (r *rollout) fail(host string) {
+func (r *sharedRollout) fail(host string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.failed[host] = true
 }
 
-func (r *rollout) failedHosts() []string {
+func (r *sharedRollout) failedHosts() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return slices.Sorted(maps.Keys(r.failed))
@@ -42,68 +45,124 @@ func (r *rollout) failedHosts() []string {
 
 // task is a rollout's work.
 type task struct {
+	label string
 	// needed says whether the host has to change. It changes nothing itself.
 	needed func(context.Context, *Host) (bool, error)
+	// prepare, if set, does slow work that no sandbox can notice, such as an
+	// upload. It needs no turn, and so holds up no other resource.
+	prepare func(context.Context, *Host) error
 	// apply changes the host, and proves the change.
 	apply func(context.Context, *Host) error
 	// urgent work goes to every host at once, whatever has failed.
 	urgent bool
 }
 
-// progress is one resource's rollout.
-type progress struct {
+// rollout is one resource's way through the hosts.
+type rollout struct {
 	Outcome
-	pool   Pool
-	shared *rollout
+	task
+	fleet   *Fleet
+	pool    Pool
+	shared  *sharedRollout
+	tracker *tracker
 }
 
 // roll is the whole story of an apply: look at every host, then change those
 // that need it, batch by batch, for as long as the failure budget lasts.
 func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Outcome {
-	p := &progress{Outcome: Outcome{Status: map[string]Status{}, Failures: Failures{}}, pool: pool}
-	p.shared = f.rollouts.get(pool.UID, func() *rollout { return &rollout{turn: make(chan struct{}, 1), failed: map[string]bool{}} })
+	ctx, tracker, stopTracking := f.track(ctx, t.label, len(names))
+	defer stopTracking()
+	r := &rollout{Outcome: Outcome{Status: map[string]Status{}, Failures: Failures{}}, task: t, fleet: f, pool: pool, tracker: tracker}
+	r.shared = f.rollouts.get(pool.UID, func() *sharedRollout { return &sharedRollout{turn: make(chan struct{}, 1), failed: map[string]bool{}} })
 
-	todo := f.look(ctx, p, names, t)
-	proven := false
-	for len(todo) > 0 && p.takeTurn(ctx, t.urgent) {
+	todo := r.look(ctx, names)
+	for proven := false; len(todo) > 0 && (t.urgent || r.stop(ctx, nil) == nil); {
 		size := batchSize(len(pool.Hosts), pool.BatchPercent, proven)
 		if t.urgent || size > len(todo) {
 			size = len(todo)
 		}
-		for name, err := range Each(f, pool, todo[:size], func(h *Host) error { return t.apply(ctx, h) }) {
-			p.record(ctx, name, err)
-			proven = proven || err == nil
+		batch, rest := r.prepareBatch(ctx, todo[:size]), todo[size:]
+		if !r.takeTurn(ctx) {
+			todo = append(batch, rest...)
+			break
 		}
-		if todo = todo[size:]; !t.urgent {
-			<-p.shared.turn
+		proven = r.applyBatch(ctx, batch) || proven
+		if todo = rest; !t.urgent {
+			<-r.shared.turn
 		}
 	}
 	for _, name := range todo {
-		p.Status[name] = Status{State: Pending, Reason: "the rollout stopped before this host"}
+		r.Status[name] = Status{State: Pending, Reason: "the rollout stopped before this host"}
 	}
-	if len(todo) > 0 || len(p.Failures) > 0 {
-		p.Stopped = p.stop(ctx, todo)
+	if len(todo) > 0 || len(r.Failures) > 0 {
+		r.Stopped = r.stop(ctx, todo)
 	}
-	return p.Outcome
+	return r.Outcome
 }
 
-// look settles the hosts that need nothing or cannot be reached, and returns
-// the rest. Hosts that have already failed come last, as the worst of canaries.
-func (f *Fleet) look(ctx context.Context, p *progress, names []string, t task) []string {
+// prepareBatch returns the hosts that are ready for the change. Urgent work
+// prepares each host by itself instead, so that none waits for another.
+func (r *rollout) prepareBatch(ctx context.Context, batch []string) []string {
+	batch = slices.Clone(batch)
+	if r.prepare == nil || r.urgent {
+		return batch
+	}
+	errs := Each(r.fleet, r.pool, batch, func(h *Host) error { return r.finish(ctx, h, r.prepare(ctx, h), false) })
+	return slices.DeleteFunc(batch, func(name string) bool {
+		if errs[name] != nil {
+			r.record(ctx, name, errs[name])
+		}
+		return errs[name] != nil
+	})
+}
+
+// applyBatch says whether the change has succeeded on some host.
+func (r *rollout) applyBatch(ctx context.Context, batch []string) (proven bool) {
+	errs := Each(r.fleet, r.pool, batch, func(h *Host) (err error) {
+		if r.prepare != nil && r.urgent {
+			err = r.prepare(ctx, h)
+		}
+		if err == nil {
+			err = r.apply(ctx, h)
+		}
+		return r.finish(ctx, h, err, true)
+	})
+	for name, err := range errs {
+		r.record(ctx, name, err)
+		proven = proven || err == nil
+	}
+	return proven
+}
+
+// finish tells the tracker that a host has ended a phase, which may be its last.
+// After a timeout or an interrupt it adds the host's step to the error.
+func (r *rollout) finish(ctx context.Context, h *Host, err error, last bool) error {
+	if err == nil && !last {
+		r.tracker.begin(h.Name, "")
+	} else if step := r.tracker.end(h.Name, err); err != nil && ctx.Err() != nil {
+		return spec.Fail(step, err, "")
+	}
+	return err
+}
+
+// look records the hosts that need nothing or cannot be reached, and returns
+// the rest. Hosts that have already failed come last, so that none is tried first.
+func (r *rollout) look(ctx context.Context, names []string) []string {
 	errNeeded := errors.New("needs the change")
-	results := Each(f, p.pool, names, func(h *Host) error {
-		needed, err := t.needed(ctx, h)
-		if needed && err == nil {
+	results := Each(r.fleet, r.pool, names, func(h *Host) error {
+		r.tracker.begin(h.Name, "connecting")
+		needed, err := r.needed(ctx, h)
+		if err = r.finish(ctx, h, err, !needed); needed && err == nil {
 			return errNeeded
 		}
 		return err
 	})
 	var healthy, suspect []string
-	failed := p.shared.failedHosts()
+	failed := r.shared.failedHosts()
 	for _, name := range slices.Sorted(maps.Keys(results)) {
 		switch err := results[name]; {
 		case !errors.Is(err, errNeeded):
-			p.record(ctx, name, err)
+			r.record(ctx, name, err)
 		case slices.Contains(failed, name):
 			suspect = append(suspect, name)
 		default:
@@ -123,49 +182,54 @@ func batchSize(hosts, percent int, proven bool) int {
 
 // takeTurn waits until no other resource has a batch under way. It is false if
 // the rollout must stop.
-func (p *progress) takeTurn(ctx context.Context, urgent bool) bool {
-	if urgent {
+func (r *rollout) takeTurn(ctx context.Context) bool {
+	if r.urgent {
 		return true
 	}
+	r.tracker.block(func() string { return *cmp.Or(r.shared.holder.Load(), new("another resource")) })
+	defer r.tracker.block(nil)
 	select {
-	case p.shared.turn <- struct{}{}:
+	case r.shared.turn <- struct{}{}:
+		r.shared.holder.Store(&r.label)
 	case <-ctx.Done():
 		return false
 	}
-	if p.stop(ctx, nil) != nil {
-		<-p.shared.turn
+	if r.stop(ctx, nil) != nil {
+		<-r.shared.turn
 		return false
 	}
 	return true
 }
 
-func (p *progress) record(ctx context.Context, name string, err error) {
-	drain := p.pool.Hosts[name].Drain
+func (r *rollout) record(ctx context.Context, name string, err error) {
+	drain := r.pool.Hosts[name].Drain
 	if err == nil {
-		p.Status[name] = UpToDate(drain)
+		r.Status[name] = UpToDate(drain)
 		return
 	}
 	failure := spec.AsFailure(err)
-	p.Failures[name], p.Status[name] = failure, statusOf(failure)
+	r.Failures[name], r.Status[name] = failure, statusOf(failure)
 	// A drained host may well be down for repair, and a timeout is no host's fault.
 	if excused := drain && failure.Code == spec.Unreachable || ctx.Err() != nil; !excused {
-		p.shared.fail(name)
+		r.shared.fail(name)
 	}
 }
 
 // stop returns why the rollout cannot go on, or nil.
-func (p *progress) stop(ctx context.Context, untouched []string) error {
+func (r *rollout) stop(ctx context.Context, untouched []string) error {
 	var why string
-	switch failed := p.shared.failedHosts(); {
+	switch failed := r.shared.failedHosts(); {
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
 		why = "The rollout timed out. Allow more time in `timeouts`, then apply again."
 	case ctx.Err() != nil:
 		why = "The rollout was interrupted. Apply again to finish it."
-	case p.Failures.count(spec.Busy)+p.Failures.count(spec.TooNew) > 0:
-		why = "The rollout stopped, since no failure budget covers this."
-	case len(failed) > p.pool.MaxFailedHosts:
+	case r.Failures.count(spec.Busy) > 0:
+		why = fmt.Sprintf("The rollout stopped, because another apply is changing %s. Apply again when that one has ended.", ListHosts(r.Failures.hosts(spec.Busy)))
+	case r.Failures.count(spec.TooNew) > 0:
+		why = fmt.Sprintf("The rollout stopped, because a later release of the provider has changed %s. Upgrade the provider, then apply again.", ListHosts(r.Failures.hosts(spec.TooNew)))
+	case len(failed) > r.pool.MaxFailedHosts:
 		why = fmt.Sprintf("The rollout stopped: %s failed, and the pool's rollout.max_failed_hosts is %d. "+
-			"Mend the cause, or remove what failed from the pool, then apply again.", ListHosts(failed), p.pool.MaxFailedHosts)
+			"Fix the cause, or remove what failed from the pool, then apply again.", ListHosts(failed), r.pool.MaxFailedHosts)
 	default:
 		return nil
 	}

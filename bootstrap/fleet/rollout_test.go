@@ -27,7 +27,7 @@ func TestRolloutKeepsItsPromises(t *testing.T) {
 		urgent := rapid.Bool().Draw(t, "urgent")
 		var mu sync.Mutex
 		var tried []string
-		outcome := New(nil, nil, nil).roll(context.Background(), pool, pool.Names(), task{
+		outcome := New(nil, nil, func(context.Context, string, string) {}).roll(context.Background(), pool, pool.Names(), task{
 			urgent: urgent,
 			needed: func(_ context.Context, h *Host) (bool, error) {
 				if kinds[h.Name] == dead {

@@ -145,15 +145,12 @@ func judge(want Want, report *spec.Report, err error, last Status) (Status, *spe
 // Failures holds what went wrong on each host.
 type Failures map[string]*spec.Failure
 
-func (f Failures) count(code spec.Code) int {
-	n := 0
-	for _, failure := range f {
-		if failure.Code == code {
-			n++
-		}
-	}
-	return n
+// hosts lists those whose failure has a code.
+func (f Failures) hosts(code spec.Code) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(f)), func(name string) bool { return f[name].Code != code })
 }
+
+func (f Failures) count(code spec.Code) int { return len(f.hosts(code)) }
 
 // String names every host, with a line for each kind of failure. Past a few
 // lines it only names the rest, so that a fleet-wide fault stays readable.

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"slices"
@@ -43,7 +44,7 @@ func (h *Host) upload(ctx context.Context, blobs []Blob) error {
 }
 
 func (h *Host) send(ctx context.Context, blob Blob) error {
-	h.log(ctx, "uploading "+string(blob.Digest))
+	h.log(ctx, fmt.Sprintf("uploading %.19s", blob.Digest))
 	path, content, err := h.fleet.encoded(ctx, blob)
 	if err != nil {
 		return err

@@ -11,6 +11,7 @@ const (
 	PathReport   = "/v1/report"  // GET: a Report
 	PathLoad     = "/v1/load"    // GET: a Load
 	PathResolve  = "/v1/resolve" // POST a Question: its subject's answer
+	PathStage    = "/v1/stage"   // POST a Change, to have its slow part done first: nothing
 	PathApply    = "/v1/apply"   // POST a Change: a Report
 	PathRemove   = "/v1/remove"  // POST a Removal: a Report
 	PathFinish   = "/v1/finish"  // POST the pool's uid: a Report

@@ -36,6 +36,7 @@ func (r Reader) Handler() *http.ServeMux {
 func Handler(e *reconcile.Reconciler) http.Handler {
 	mux := Reader{Report: e.Report, Load: e.Load}.Handler()
 	mux.Handle("POST "+spec.PathResolve, post(e.Resolve))
+	mux.Handle("POST "+spec.PathStage, post(e.Stage))
 	mux.Handle("POST "+spec.PathApply, post(e.Apply))
 	mux.Handle("POST "+spec.PathRemove, post(e.Remove))
 	mux.Handle("POST "+spec.PathFinish, post(e.Finish))

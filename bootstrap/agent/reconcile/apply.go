@@ -29,7 +29,7 @@ func (r *Reconciler) change(ctx context.Context, lock func(context.Context) erro
 		return spec.Report{}, err
 	}
 	err := run()
-	if err := store.Collect(layout.Shelves()...); err != nil {
+	if err := r.staging.unlessRunning(func() error { return store.Collect(layout.Shelves()...) }); err != nil {
 		progress("collecting unused files failed: %v", err)
 	}
 	if err != nil {
@@ -45,7 +45,7 @@ func (r *Reconciler) Apply(ctx context.Context, change spec.Change, progress Pro
 			return err
 		}
 		r.recover(ctx, progress)
-		record := spec.Record{Format: spec.Format, Ref: change.Ref, Token: change.Token, Spec: change.Spec}
+		record := spec.Record{Format: spec.Format, Ref: change.Ref, Token: change.Token, Spec: change.Spec, Result: r.staging.take(change.Ref)}
 		job := &subject.Job{Record: record, Secrets: change.Secrets, Blobs: &r.blobs, Progress: progress}
 		if previous, err := store.Record(record.Kind, record.Name); err == nil {
 			job.Previous = &previous

@@ -39,6 +39,7 @@ type Reconciler struct {
 
 	blobs    store.Blobs
 	changing sync.Mutex
+	staging  staging
 	lock     hostLock
 }
 
@@ -135,6 +136,8 @@ func (r *Reconciler) Tidy(ctx context.Context) error {
 func (r *Reconciler) Close() {
 	r.changing.Lock()
 	defer r.changing.Unlock()
+	r.staging.running.Lock()
+	defer r.staging.running.Unlock()
 	r.lock.release()
 }
 

@@ -24,7 +24,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// Subject implements subject.Subject and subject.Resolver.
+// Subject implements subject.Subject, subject.Stager and subject.Resolver.
 type Subject struct{}
 
 // Observe checks the link. The reconciler checks the bundle that it leads to.
@@ -43,7 +43,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err != nil {
 		return spec.Result{}, err
 	}
-	// A rollback to an earlier record must need neither its registry nor its builder.
+	// A staged image is there already, and a rollback must need neither a registry nor a builder.
 	result := job.Record.Result
 	if dir := result.Outputs["dir"]; dir == "" || len(store.Verify(dir)) > 0 {
 		if result, err = provide(ctx, job, want); err != nil {
@@ -51,6 +51,15 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 		}
 	}
 	return result, store.Link(filepath.Join(result.Outputs["dir"], spec.ImageExt4), layout.Image(job.Record.Name))
+}
+
+// Stage builds the image, and changes no link.
+func (Subject) Stage(ctx context.Context, job *subject.Job) (spec.Result, error) {
+	want, err := spec.Decode[spec.Image](job.Record)
+	if err != nil {
+		return spec.Result{}, err
+	}
+	return provide(ctx, job, want)
 }
 
 // Remove deletes the link.
