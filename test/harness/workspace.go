@@ -3,6 +3,7 @@
 package harness
 
 import (
+	"context"
 	"encoding/json"
 	"os"
 	"os/exec"
@@ -22,6 +23,8 @@ type Workspace struct {
 	Dir  string
 	Home string   // starts empty
 	Env  []string // as NAME=value; wins over the defaults
+	// Context, if set, is asked at each run for a context whose end kills the tool.
+	Context func() context.Context
 }
 
 // New returns an initialized workspace whose main.tf holds the given parts.
@@ -69,7 +72,11 @@ func (w *Workspace) WriteFile(t lab.T, name, content string) string {
 // Command prepares the tool with exactly these arguments.
 func (w *Workspace) Command(t lab.T, args ...string) *exec.Cmd {
 	t.Helper()
-	cmd := exec.Command(w.Tool, args...)
+	ctx := context.Background()
+	if w.Context != nil {
+		ctx = w.Context()
+	}
+	cmd := exec.CommandContext(ctx, w.Tool, args...)
 	cmd.Dir, cmd.Env = w.Dir, w.Environment(t)
 	return cmd
 }

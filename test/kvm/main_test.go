@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -18,6 +17,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/guestkernel"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/vm"
 )
 
 const (
@@ -30,7 +30,7 @@ func TestMain(m *testing.M) {
 		log.Fatal("these tests need root")
 	}
 	if !lab.Entered() {
-		if err := errors.Join(guestkernel.Prepare(), findRelease(), relayToGivenHost()); err != nil {
+		if err := errors.Join(guestkernel.Prepare(), findRelease(), vm.RelayToGivenHost()); err != nil {
 			log.Fatal(err)
 		}
 	}
@@ -70,18 +70,6 @@ func download(dir string) error {
 		return err
 	}
 	return errors.Join(fetch.CopyVerified(file, body, checksums[spec.AMD64]), file.Close())
-}
-
-// eventually is lab.Eventually for a host that is emulated.
-func eventually(t *testing.T, check func() error) {
-	t.Helper()
-	deadline := time.Now().Add(5 * time.Minute)
-	for err := check(); err != nil; err = check() {
-		if time.Now().After(deadline) {
-			t.Fatal(err)
-		}
-		time.Sleep(time.Second)
-	}
 }
 
 func must(t *testing.T, err error) {

@@ -21,9 +21,9 @@ func (f *fleet) measureStarts(t *testing.T) {
 	samples := map[string][]time.Duration{}
 	for range speedRounds {
 		for _, start := range []string{"cold", "warm"} {
-			f.await(t, `[ "$(sandfleet ps --all | awk 'NR > 1 { print $4 }')" = warm ]`)
+			f.host.Await(t, `[ "$(sandfleet ps --all | awk 'NR > 1 { print $4 }')" = warm ]`)
 			var elapsed time.Duration
-			_, err := fmt.Sscan(f.run(t, fmt.Sprintf(`set -e; result=$(mktemp); begin=$(date +%%s%%N)
+			_, err := fmt.Sscan(f.host.Run(t, fmt.Sprintf(`set -e; result=$(mktemp); begin=$(date +%%s%%N)
 				sandfleet run %s --result-file "$result" -- true
 				echo $(($(date +%%s%%N) - begin)); grep -q '"start": "%s"' "$result"; rm "$result"`, profiles[start], start)), &elapsed)
 			must(t, err)

@@ -121,8 +121,8 @@ func (f *fleet) testStandalone(t *testing.T) {
 // testLeftovers ends sandboxes at different points of their boot.
 func (f *fleet) testLeftovers(t *testing.T) {
 	f.Script(t, "eventually warm_ids warm")
-	f.await(t, `[ "$(sandfleet ps --all --quiet | wc -l)" = 1 ]`)
-	before := f.run(t, footprint)
+	f.host.Await(t, `[ "$(sandfleet ps --all --quiet | wc -l)" = 1 ]`)
+	before := f.host.Footprint(t)
 	f.Script(t, findVMM+`
 		for delay in 1 3 6; do timeout -s KILL $delay sandfleet run plain -- sleep 999 || true; done 2>/dev/null
 		id=$(create plain)
@@ -130,32 +130,25 @@ func (f *fleet) testLeftovers(t *testing.T) {
 		kill -KILL "${p#/proc/}"
 		eventually gone "$id"
 		: >.created`)
-	eventually(t, func() error {
-		if now := f.run(t, footprint); now != before {
-			return fmt.Errorf("the host has:\n%s\nbefore it had:\n%s", now, before)
-		}
-		return nil
-	})
+	f.host.AwaitFootprint(t, before)
 }
 
 func (f *fleet) testDrift(t *testing.T) {
-	f.run(t, "rm /opt/sandfleet/runtimes/firecracker-*/jailer")
+	f.host.Run(t, "rm /opt/sandfleet/runtimes/firecracker-*/jailer")
 	f.tf.Plan(t).AssertSays(t, runtimeAddress, "jailer")
 	f.converge(t)
 }
 
 // testFailedUpgrade uses a kernel argument to take away the guest's root.
 func (f *fleet) testFailedUpgrade(t *testing.T) {
-	f.write(t, f.runtime(t, "module_blacklist=virtio_blk"))
-	f.apply(t).AssertSays(t, "boot a microVM", "its console says", "/dev/vda")
+	f.apply(t, f.runtime(t, "module_blacklist=virtio_blk")).AssertSays(t, "boot a microVM", "its console says", "/dev/vda")
 	f.Script(t, "prints still sandfleet run plain -- echo still")
-	f.write(t, f.runtime(t))
 	f.converge(t)
 }
 
 func (f *fleet) testReboot(t *testing.T) {
-	id := f.run(t, "sandfleet create plain")
-	f.reboot(t)
+	id := f.host.Run(t, "sandfleet create plain")
+	f.host.Reboot(t)
 	f.Script(t, "eventually warm_ids warm; eventually gone "+strings.TrimSpace(id))
 	f.checkEgress(t, "plain")
 	f.tf.AssertEmptyPlan(t)

@@ -1,6 +1,6 @@
-//go:build linux && kvm
+//go:build linux
 
-package kvm
+package vm
 
 import (
 	"cmp"
@@ -28,9 +28,9 @@ func givenAddress() (*url.URL, error) {
 	return given, nil
 }
 
-// relayToGivenHost opens the only way out of the lab: a Unix socket that leads
+// RelayToGivenHost opens the only way out of the lab: a Unix socket that leads
 // to the given host's sshd. It runs in the process that stays outside.
-func relayToGivenHost() error {
+func RelayToGivenHost() error {
 	if os.Getenv(hostVariable) == "" {
 		return nil
 	}
@@ -47,8 +47,12 @@ func relayToGivenHost() error {
 	return os.Setenv(relayVariable, socket)
 }
 
-// newGivenHost makes the given host appear on the lab's loopback.
-func newGivenHost(t *testing.T) *host {
+// Given makes the host that $KVM_HOST names appear on the lab's loopback. It
+// returns nil if there is none.
+func Given(t *testing.T) *Host {
+	if os.Getenv(hostVariable) == "" {
+		return nil
+	}
 	given, err := givenAddress()
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -63,13 +67,11 @@ func newGivenHost(t *testing.T) *host {
 	if port := given.Port(); port != "" && port != "22" {
 		knownAs = fmt.Sprintf("[%s]:%s", knownAs, port)
 	}
-	h := &host{
-		user: given.User.Username(), keyFile: os.Getenv(keyVariable),
-		address: "127.0.0.1", port: listener.Addr().(*net.TCPAddr).Port,
-		trust: "HostKeyAlias=" + knownAs,
+	return &Host{
+		User: given.User.Username(), KeyFile: os.Getenv(keyVariable),
+		Address: "127.0.0.1", Port: listener.Addr().(*net.TCPAddr).Port,
+		trust: "HostKeyAlias=" + knownAs, control: filepath.Join(t.TempDir(), "ssh"),
 	}
-	h.connect(t)
-	return h
 }
 
 func relay(listener net.Listener, network, address string) {
