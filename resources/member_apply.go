@@ -72,7 +72,9 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 		return tftypes.Value{}, false
 	}
 	now.Ref = ref
-	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), r.want(planned), goal)
+	var warnings hostWarnings
+	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), warnings.watch(r.want(planned)), goal)
+	warnings.report(label, diags)
 	reportOutcome(label, outcome, diags)
 	if prior != nil {
 		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {

@@ -43,3 +43,7 @@ func (k Kind) Runtime() Runtime {
 	}
 	return Runtime{Kind: k, Title: string(k)}
 }
+
+// OutputWarnings is a record's output with what its user should know although
+// it is ready, a line each. The provider shows them at apply.
+const OutputWarnings = "warnings"

@@ -4,6 +4,7 @@ package containers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -22,7 +23,7 @@ import (
 func (c containerd) run(ctx context.Context, t trial) error {
 	pid, err := containerdService.mainPID(ctx)
 	if err != nil || pid == 0 {
-		return err
+		return cmp.Or(err, errStopped)
 	}
 	daemon := fmt.Sprintf("/proc/%d/exe", pid)
 	ctr, err := findCtr(daemon)

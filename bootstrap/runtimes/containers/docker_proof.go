@@ -4,6 +4,7 @@ package containers
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -17,7 +18,7 @@ const dockerTrial = "/containers/" + trialName
 // run uses Docker's API, because a host need not have its command line.
 func (d docker) run(ctx context.Context, t trial) error {
 	if state, err := dockerService.state(ctx); err != nil || state != "active" {
-		return err
+		return cmp.Or(err, errStopped)
 	}
 	d.removeTrial(ctx)
 	defer d.removeTrial(ctx)

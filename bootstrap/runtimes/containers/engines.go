@@ -29,6 +29,8 @@ type Runtime struct {
 	Engines  map[spec.Engine]spec.Registration
 	// Prove has Register run a container through each engine that is running.
 	Prove bool
+	// Warn is told of an engine that is stopped, and so is not proved.
+	Warn func(sentence string)
 }
 
 // An engine is what differs between Docker, containerd and Podman.
@@ -39,7 +41,7 @@ type engine interface {
 	check(ctx context.Context, entry config.Entry) error
 	// load makes the engine offer an entry that is in its file, and confirms it.
 	load(ctx context.Context, entry config.Entry, edited bool) error
-	// run runs a trial container to its end, unless the engine is stopped.
+	// run runs a trial container to its end, or returns errStopped.
 	run(ctx context.Context, t trial) error
 	// unload writes the file without our entry, and makes the engine forget it.
 	unload(ctx context.Context, program string, edited []byte) error
@@ -100,7 +102,7 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 	if !r.Prove {
 		return load()
 	}
-	steps := []func() error{load, func() error { return r.prove(ctx, e, entry) }}
+	steps := []func() error{load, func() error { return r.prove(ctx, l, e, entry) }}
 	if l.engine == spec.Containerd {
 		// Its trial needs no entry, so a shim that fails costs it no restart.
 		slices.Reverse(steps)

@@ -25,6 +25,8 @@ const (
 	trialTimeout = 3 * time.Minute
 )
 
+var errStopped = errors.New("the engine is stopped")
+
 // A trial is the container that proves a registration. It needs no image and no
 // network: its root is empty, and it has the agent print its version.
 type trial struct {
@@ -38,7 +40,7 @@ type trial struct {
 func (trial) command() []string { return []string{trialProgram, "--version"} }
 
 // prove runs a trial container through an engine.
-func (r Runtime) prove(ctx context.Context, e engine, entry config.Entry) error {
+func (r Runtime) prove(ctx context.Context, l launcher, e engine, entry config.Entry) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, trialTimeout, fmt.Errorf("it did not end within %s", trialTimeout))
 	defer cancel()
 	agent, agentErr := filepath.EvalSymlinks(layout.Agent)
@@ -51,7 +53,9 @@ func (r Runtime) prove(ctx context.Context, e engine, entry config.Entry) error 
 		return err
 	}
 	defer os.RemoveAll(t.root)
-	if err := e.run(ctx, t); err != nil {
+	if err := e.run(ctx, t); errors.Is(err, errStopped) {
+		r.Warn(fmt.Sprintf("%s is stopped on a host, so no container has been tried on gVisor there.", l.engine))
+	} else if err != nil {
 		return spec.Fail("run a trial container", err, "Check that the engine runs other containers on this host, and that no security policy forbids runsc.")
 	}
 	return nil

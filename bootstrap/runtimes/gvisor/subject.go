@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
@@ -69,9 +70,16 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 			return spec.Result{}, err
 		}
 	}
+	var warnings []string
 	registration := offered(record, settings)
-	registration.Prove = !proved
-	return record.Result, registration.Register(ctx)
+	registration.Prove, registration.Warn = !proved, func(sentence string) { warnings = append(warnings, sentence) }
+	if err := registration.Register(ctx); err != nil {
+		return spec.Result{}, err
+	}
+	if len(warnings) > 0 {
+		record.Outputs[spec.OutputWarnings] = strings.Join(warnings, "\n")
+	}
+	return record.Result, nil
 }
 
 // Remove implements subject.Subject.

@@ -14,13 +14,13 @@ func TestPodman(t *testing.T) {
 	const run = "podman run --rm --runtime=gvisor"
 	host, web := newHost(t, lab.Debian13Engines), newWeb(t)
 	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + web.policy()
-	tf := harness.New(t, pool, register(t, `podman = { name = "gvisor", `+harness.WithPolicy+" }"))
+	tf := harness.New(t, pool, register(t, `podman = { name = "gvisor", `+harness.WithPolicy+" }", "docker = { unfiltered = true }"))
 
 	host.WriteFile(t, podmanFile, podmanSettings+"[engine.runtimes]\ngvisor = [\"/usr/bin/runsc\"]\n", 0o644)
 	tf.ApplyFails(t, podmanFile, "another runtime has that name")
 	host.WriteFile(t, podmanFile, podmanSettings, 0o644)
 	host.Run(t, "podman load -i "+imageFile)
-	tf.Apply(t)
+	tf.Apply(t).AssertSays(t, "docker is stopped on a host, so no container has been tried")
 	if left := host.Run(t, "podman ps --all --quiet"); left != "" {
 		t.Errorf("left of the trial: %s", left)
 	}
