@@ -25,14 +25,15 @@ import (
 type exchange struct {
 	*session
 	request policy.Request
-	stop    context.CancelFunc
-	// judging guards permit while the first verdict is reached.
-	judging sync.Mutex
-	permit  permit
+	// mu orders judgeAgain with the exchange's start and end.
+	mu     sync.Mutex
+	permit permit
+	// cut is nil once the exchange has ended.
+	cut func()
 }
 
 func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request) {
-	s := r.Context().Value(sessionKey{}).(*session) //nolint:forcetypeassert // set by serveHandover
+	s, _ := r.Context().Value(sessionKey{}).(*session)
 	cost := requestCost
 	if s.http2 {
 		cost = http2RequestCost
@@ -47,10 +48,16 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request) {
 	}
 	defer p.budget.release(s.Sandbox, cost)
 
-	ctx, stop := context.WithCancel(r.Context())
-	defer stop()
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
 	path, _, _ := strings.Cut(r.RequestURI, "?")
-	x := &exchange{session: s, request: policy.Request{Method: r.Method, Path: path, Plain: s.plain}, stop: stop}
+	x := &exchange{session: s, request: policy.Request{Method: r.Method, Path: path, Plain: s.plain}}
+	x.cut = func() {
+		cancel()
+		// A transport that waits for the client's body does not see its context end.
+		control, past := http.NewResponseController(w), time.Unix(1, 0)
+		_, _ = control.SetWriteDeadline(past), control.SetReadDeadline(past)
+	}
 	current := x.begin(r)
 	defer x.end()
 	if s.log(x.request, x.permit.Verdict); !x.permit.Allowed {
@@ -63,8 +70,8 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request) {
 // begin registers the exchange before it is judged, so that settings which change
 // meanwhile are applied either here or by judgeAgain.
 func (x *exchange) begin(r *http.Request) *settings {
-	x.judging.Lock()
-	defer x.judging.Unlock()
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	x.proxy.mu.Lock()
 	x.proxy.exchanges[x] = struct{}{}
 	x.proxy.mu.Unlock()
@@ -78,6 +85,9 @@ func (x *exchange) begin(r *http.Request) *settings {
 }
 
 func (x *exchange) end() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	x.cut = nil
 	x.proxy.mu.Lock()
 	defer x.proxy.mu.Unlock()
 	delete(x.proxy.exchanges, x)
@@ -85,14 +95,14 @@ func (x *exchange) end() {
 
 // judgeAgain lets a request go on with a value that has since been rotated.
 func (x *exchange) judgeAgain() {
-	x.judging.Lock()
-	defer x.judging.Unlock()
+	x.mu.Lock()
+	defer x.mu.Unlock()
 	was, now := x.permit.Verdict, x.judge(x.proxy.settings.Load(), x.request).Verdict
 	if now.Allowed && was.Credential != "" && now.Credential != was.Credential {
 		now = refusal("the request no longer gets the credential %q", was.Credential)
 	}
-	if was.Allowed && !now.Allowed {
-		x.stop()
+	if x.cut != nil && was.Allowed && !now.Allowed {
+		x.cut()
 		now.Reason = "cut by a change of policy: " + now.Reason
 		go x.log(x.request, now) // a service that is stuck must not hold up the change
 	}

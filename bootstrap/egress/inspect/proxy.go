@@ -10,7 +10,6 @@
 package inspect
 
 import (
-	"context"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -122,7 +121,7 @@ func (p *Proxy) Serve(handovers, control *net.UnixListener) error {
 	server := &http.Server{
 		Handler: http.HandlerFunc(p.serveRequest), ErrorLog: quiet, DisableGeneralOptionsHandler: true,
 		ReadHeaderTimeout: greetingTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxRequestHeader,
-		ConnContext: func(_ context.Context, conn net.Conn) context.Context { return sessionOf(conn).ctx },
+		ConnContext: withSession,
 		HTTP2: &http.HTTP2Config{
 			MaxConcurrentStreams: maxStreams, MaxReadFrameSize: maxFrame,
 			MaxReceiveBufferPerConnection: http2Window, MaxReceiveBufferPerStream: http2Window,

@@ -29,7 +29,7 @@ type session struct {
 	plain bool
 	http2 bool
 	// ctx ends with the session.
-	ctx    context.Context //nolint:containedctx // the parent of every request's
+	ctx    context.Context
 	cancel context.CancelFunc
 	// aborted says that the session must end with a reset.
 	aborted atomic.Bool
@@ -48,11 +48,16 @@ type dialResult struct {
 
 type sessionKey struct{}
 
-func sessionOf(conn net.Conn) *session {
+// withSession keeps the server's own values: without them, ReverseProxy ends a
+// cut answer in good order.
+func withSession(ctx context.Context, conn net.Conn) context.Context {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
 	}
-	return conn.(*session) //nolint:forcetypeassert // serveHandover queues nothing else
+	s, _ := conn.(*session)
+	ctx, cancel := context.WithCancel(context.WithValue(ctx, sessionKey{}, s))
+	context.AfterFunc(s.ctx, cancel)
+	return ctx
 }
 
 func (p *Proxy) serveHandover(l *link) {
@@ -66,7 +71,7 @@ func (p *Proxy) serveHandover(l *link) {
 	}
 	defer client.Close()
 	s.Conn, s.plain = client, s.Sent[0] != tlsHandshake
-	s.ctx, s.cancel = context.WithCancel(context.WithValue(context.Background(), sessionKey{}, s))
+	s.ctx, s.cancel = context.WithCancel(context.Background())
 	defer s.cancel()
 	go s.receiveServers()
 	if s.serve() && !s.aborted.Load() {
