@@ -31,14 +31,22 @@ type room struct {
 	Total   amounts `json:"total"`
 	Used    amounts `json:"used"`
 	Free    amounts `json:"free"`
+	// Fault is why the host can start no sandbox at all.
+	Fault  string         `json:"fault,omitempty"`
+	Scarce *spec.Scarcity `json:"scarce,omitempty"`
 }
 
 func roomOf(c spec.Capacity) room {
-	return room{Drained: c.Drained, Total: amountsOf(c.Total), Used: amountsOf(c.Used), Free: amountsOf(c.Free())}
+	return room{Drained: c.Drained, Total: amountsOf(c.Total), Used: amountsOf(c.Used), Free: amountsOf(c.Free()), Fault: c.Fault, Scarce: c.Scarce}
 }
 
 func (r room) rows() [][]string {
-	return [][]string{{"CAPACITY", "CPUS", "MEMORY", "DISK"}, r.Total.row("total"), r.Used.row("used"), r.Free.row("free")}
+	return [][]string{
+		{"CAPACITY", "CPUS", "MEMORY", "DISK"},
+		append(r.Total.row("total"), "the host's CPUs and memory and its free disk space, less the pool's reserve"),
+		append(r.Used.row("used"), "reserved by running sandboxes"),
+		append(r.Free.row("free"), "left for new ones"),
+	}
 }
 
 func capacityCommand() *cobra.Command {
@@ -67,19 +75,20 @@ func capacityCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
+		fits, fault := load.Capacity.Fits(shape), load.Capacity.Fault
 		if len(args) > 0 {
 			profile, ok := load.Profiles[args[0]]
 			if !ok {
 				return fmt.Errorf("this host has no profile %q: `sandfleet status` lists them", args[0])
 			}
-			shape = profile.Shape
+			shape, fits, fault = profile.Shape, profile.Fits, profile.Fault
 		}
 		report := struct {
 			Format int `json:"format"`
 			room
 			Shape amounts `json:"shape"`
 			Fits  int64   `json:"fits"`
-		}{jsonFormat, roomOf(load.Capacity), amountsOf(shape), load.Capacity.Fits(shape)}
+		}{jsonFormat, roomOf(load.Capacity), amountsOf(shape), fits}
 		out := cmd.OutOrStdout()
 		if *asJSON {
 			return printJSON(out, report)
@@ -88,8 +97,13 @@ func capacityCommand() *cobra.Command {
 			return err
 		}
 		verdict := fmt.Sprintf("Room for %d more.", report.Fits)
-		if report.Drained {
+		switch scarce := report.Scarce; {
+		case report.Drained:
 			verdict = "The host is drained, and takes no new sandbox."
+		case fault != "":
+			verdict = "The host cannot start such a sandbox: " + fault
+		case scarce != nil && scarce.Sandboxes == fits:
+			verdict += " What runs out first is " + scarce.What + "."
 		}
 		_, err = fmt.Fprintf(out, "\n%s\n", verdict)
 		return err

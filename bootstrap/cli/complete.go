@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 )
 
 // completionTimeout keeps a stopped daemon from freezing the user's shell.
@@ -22,7 +23,10 @@ const completionTimeout = 2 * time.Second
 type nameSource func(context.Context) []string
 
 func profileNames(ctx context.Context) []string {
-	load, _ := providerapi.Daemon().Load(ctx)
+	if reply, _, err := control.Ask(ctx, control.Request{Op: control.OpTenant}); err == nil {
+		return slices.Sorted(maps.Keys(reply.Tenant.Profiles))
+	}
+	load, _ := providerapi.Daemon().Load(ctx) // for those who may only look
 	return slices.Sorted(maps.Keys(load.Profiles))
 }
 

@@ -45,6 +45,8 @@ type hostStatus struct {
 	Resources    []resourceStatus           `json:"resources"`
 	Profiles     map[string]profileStatus   `json:"profiles"`
 	Policies     map[string]spec.PolicyLoad `json:"egress_policies"`
+	// Tenants has the sandboxes of Unix users under the name "".
+	Tenants map[string]tenantStatus `json:"tenants"`
 }
 
 type resourceStatus struct {
@@ -52,12 +54,17 @@ type resourceStatus struct {
 	Name   string    `json:"name"`
 	State  string    `json:"state"`
 	Reason string    `json:"reason"`
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 type profileStatus struct {
 	spec.ProfileLoad
 	Shape amounts `json:"shape"`
-	Fits  int64   `json:"fits"`
+}
+
+type tenantStatus struct {
+	spec.TenantLoad
+	Reserved amounts `json:"reserved"`
 }
 
 func statusCommand() *cobra.Command {
@@ -119,33 +126,32 @@ func statusOf(pool spec.Object, report spec.Report, load spec.Load) hostStatus {
 		Format: jsonFormat, State: stateReady, Host: pool.Outputs[spec.OutputHost], Pool: pool.Name, Labels: map[string]string{},
 		Architecture: report.Facts.Architecture, Kernel: report.Facts.Kernel, KVM: report.Facts.KVM,
 		Advisories: append([]string{}, report.Facts.Advisories...),
-		Capacity:   roomOf(load.Capacity), Profiles: map[string]profileStatus{}, Policies: load.Policies,
+		Capacity:   roomOf(load.Capacity), Profiles: map[string]profileStatus{}, Policies: load.Policies, Tenants: map[string]tenantStatus{},
 	}
 	_ = json.Unmarshal([]byte(pool.Outputs[spec.OutputLabels]), &status.Labels) // absent without labels
 	if load.Capacity.Drained {
 		status.State = stateDrained
 	}
 	for _, object := range report.Objects {
-		resource := resourceStatus{Kind: object.Kind, Name: object.Name, State: stateReady, Reason: strings.Join(object.Differences, "; ")}
+		resource := resourceStatus{Kind: object.Kind, Name: object.Name, State: stateReady, Reason: strings.Join(object.Differences, "; "), Warnings: object.Warnings}
 		if resource.Reason != "" {
 			resource.State, status.State = stateDrifted, stateDrifted
 		}
 		status.Resources = append(status.Resources, resource)
 	}
 	for name, profile := range load.Profiles {
-		status.Profiles[name] = profileStatus{profile, amountsOf(profile.Shape), load.Capacity.Fits(profile.Shape)}
+		status.Profiles[name] = profileStatus{profile, amountsOf(profile.Shape)}
+	}
+	for name, tenant := range load.Tenants {
+		status.Tenants[name] = tenantStatus{tenant, amountsOf(tenant.Reserved)}
 	}
 	return status
 }
 
 func (s hostStatus) print(w io.Writer) error {
-	var labels []string
-	for _, key := range slices.Sorted(maps.Keys(s.Labels)) {
-		labels = append(labels, spec.Printable(key+"="+s.Labels[key]))
-	}
 	summary := [][]string{
 		{"Host", fmt.Sprintf("%s in pool %s: %s", s.Host, s.Pool, s.State)},
-		{"Labels", cmp.Or(strings.Join(labels, " "), "none")},
+		{"Labels", cmp.Or(formatLabels(s.Labels), "none")},
 		{"System", fmt.Sprintf("%s, Linux %s, %s, agent %s", s.Architecture, s.Kernel, map[bool]string{true: "KVM", false: "no KVM"}[s.KVM], s.Version)},
 	}
 	for _, advisory := range s.Advisories {
@@ -154,14 +160,23 @@ func (s hostStatus) print(w io.Writer) error {
 	resources := [][]string{{"RESOURCE", "NAME", "STATE"}}
 	for _, r := range s.Resources {
 		resources = append(resources, []string{string(r.Kind), r.Name, strings.TrimSuffix(r.State+": "+r.Reason, ": ")})
+		for _, warning := range r.Warnings {
+			summary = append(summary, []string{"Warning", fmt.Sprintf("%s %s: %s", r.Kind, r.Name, warning)})
+		}
 	}
 	profiles := [][]string{{"PROFILE", "RUNNING", "WARM", "ROOM FOR"}}
 	for _, name := range slices.Sorted(maps.Keys(s.Profiles)) {
 		p := s.Profiles[name]
 		profiles = append(profiles, []string{name, strconv.Itoa(p.Running), strconv.Itoa(p.Warm), strconv.FormatInt(p.Fits, 10)})
 	}
+	tenants := [][]string{{"TENANT", "RUNNING", "MEMORY IN USE"}}
+	for _, name := range slices.Sorted(maps.Keys(s.Tenants)) {
+		if t := s.Tenants[name]; name != "" {
+			tenants = append(tenants, []string{name, strconv.Itoa(t.Running), fmt.Sprintf("%d MiB", t.MemoryBytes>>20)})
+		}
+	}
 	rows := summary
-	for _, table := range [][][]string{resources, s.Capacity.rows(), profiles} {
+	for _, table := range [][][]string{resources, s.Capacity.rows(), profiles, tenants} {
 		if len(table) > 1 { // an empty row also starts new columns
 			rows = slices.Concat(rows, [][]string{nil}, table)
 		}

@@ -9,10 +9,12 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// metrics is text in Prometheus's exposition format. Label values are names that
-// spec.CheckName has passed, or words of ours, so none needs more than quotes.
+// metrics is text in Prometheus's exposition format. Label values are printable,
+// so Go's quoting of them is also Prometheus's.
 type metrics struct{ strings.Builder }
 
 // family starts a metric, and returns the function that adds its samples. Labels
@@ -33,6 +35,7 @@ func (s hostStatus) printMetrics(w io.Writer) error {
 	var m metrics
 	s.hostMetrics(&m)
 	s.profileMetrics(&m)
+	s.tenantMetrics(&m)
 	egress := m.family("egress_verdicts_total", "counter", "Lookups and connections that an egress policy has judged.")
 	for _, name := range slices.Sorted(maps.Keys(s.Policies)) {
 		egress("", float64(s.Policies[name].Allowed), "policy", name, "verdict", "allowed")
@@ -59,9 +62,9 @@ func (s hostStatus) hostMetrics(m *metrics) {
 		sample("", of(s.Capacity.Used), "part", "used")
 		sample("", of(s.Capacity.Free), "part", "free")
 	}
-	capacity("cpus", "CPUs for sandboxes.", func(a amounts) float64 { return a.CPUs })
-	capacity("memory_bytes", "Memory for sandboxes.", func(a amounts) float64 { return float64(a.MemoryMiB * mib) })
-	capacity("disk_bytes", "Disk space for sandboxes.", func(a amounts) float64 { return float64(a.DiskMiB * mib) })
+	capacity("cpus", "CPUs for sandboxes. The total is the host's less the pool's reserve, and used is what they have reserved.", func(a amounts) float64 { return a.CPUs })
+	capacity("memory_bytes", "Memory for sandboxes. The total is the host's less the pool's reserve, and used is the sum of their limits.", func(a amounts) float64 { return float64(a.MemoryMiB * mib) })
+	capacity("disk_bytes", "Disk space for sandboxes. The total is the disk's free space less the pool's reserve, and used is the sum of their limits.", func(a amounts) float64 { return float64(a.DiskMiB * mib) })
 }
 
 func (s hostStatus) profileMetrics(m *metrics) {
@@ -69,6 +72,12 @@ func (s hostStatus) profileMetrics(m *metrics) {
 	fits := m.family("sandboxes_fitting", "gauge", "How many more sandboxes of a profile fit.")
 	for _, name := range names {
 		fits("", float64(s.Profiles[name].Fits), "profile", name)
+	}
+	faults := m.family("start_fault", "gauge", "1 while the host cannot start a profile, with the cause.")
+	for _, name := range names {
+		if fault := s.Profiles[name].Fault; fault != "" {
+			faults("", 1, "profile", name, "cause", spec.Printable(fault))
+		}
 	}
 	sandboxes := m.family("sandboxes", "gauge", "Sandboxes on the host.")
 	for _, name := range names {
@@ -89,4 +98,18 @@ func (s hostStatus) profileMetrics(m *metrics) {
 			refusals("", float64(s.Profiles[name].Refusals[reason]), "profile", name, "reason", reason)
 		}
 	}
+}
+
+func (s hostStatus) tenantMetrics(m *metrics) {
+	family := func(name, kind, help string, of func(tenantStatus) float64) {
+		sample := m.family("tenant_"+name, kind, help+" Those of Unix users have an empty tenant.")
+		for _, tenant := range slices.Sorted(maps.Keys(s.Tenants)) {
+			sample("", of(s.Tenants[tenant]), "tenant", tenant)
+		}
+	}
+	family("sandboxes", "gauge", "Running sandboxes.", func(t tenantStatus) float64 { return float64(t.Running) })
+	family("cpu_seconds_total", "counter", "CPU time that sandboxes have used.", func(t tenantStatus) float64 { return t.CPUSeconds })
+	family("memory_bytes", "gauge", "Memory that sandboxes really use.", func(t tenantStatus) float64 { return float64(t.MemoryBytes) })
+	family("reserved_cpus", "gauge", "CPUs that sandboxes have reserved.", func(t tenantStatus) float64 { return t.Reserved.CPUs })
+	family("reserved_memory_bytes", "gauge", "The sum of sandboxes' memory limits.", func(t tenantStatus) float64 { return float64(t.Reserved.MemoryMiB << 20) })
 }

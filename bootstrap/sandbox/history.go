@@ -146,8 +146,12 @@ func (d *Daemon) stream(ctx context.Context, c *call, produce func(ctx context.C
 		}
 		return ctx.Err()
 	})
-	if err != nil && ctx.Err() == nil {
-		_ = encoder.Encode(control.StreamError{Error: err.Error()}) // the reader may have left
+	end := control.StreamEnd{End: true}
+	if err != nil {
+		end.Error = err.Error()
+	}
+	if ctx.Err() == nil {
+		_ = encoder.Encode(end) // the reader may have left
 	}
 	return nil
 }

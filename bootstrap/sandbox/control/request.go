@@ -137,9 +137,10 @@ type Tokens struct {
 	Traffic string `json:"traffic"`
 }
 
-// A StreamError is the last line of a stream that the daemon could not finish.
-type StreamError struct {
-	Error string `json:"stream_error"`
+// A StreamEnd is the last line of a stream, unless that was cut short.
+type StreamEnd struct {
+	End   bool   `json:"stream_end"`
+	Error string `json:"stream_error,omitempty"`
 }
 
 // Tenant describes a tenant to its own callers.

@@ -1,0 +1,1 @@
+terraform import sandfleet_tenant.search search
