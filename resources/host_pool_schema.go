@@ -57,7 +57,7 @@ func (*hostPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *res
 			"facts":  factsAttribute(),
 			"capacity": schema.SingleNestedAttribute{Computed: true, Attributes: totalAttributes(),
 				MarkdownDescription: "What sandboxes may use in all: the sum over the hosts that have joined and are not drained, less `reserve` on each. " +
-					"For what is free now, use the `sandfleet_capacity` data source."},
+					"These are totals: `disk_mib` counts each disk's whole size, whatever is on it. For what is free now, use the `sandfleet_capacity` data source."},
 		},
 	}
 }

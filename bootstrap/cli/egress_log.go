@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"strconv"
 	"time"
@@ -55,9 +56,9 @@ func egressLogCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "log [POLICY]",
 		Short:             "Show allowed and refused lookups and connections",
+		Long:              "Show allowed and refused lookups and connections. Anyone but root sees only\nwhat was refused to their own sandboxes.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeFirst(policyNames),
-		PreRunE:           egressNeedsRoot,
 	}
 	readQuery := egressQueryFlags(cmd)
 	asJSON := cmd.Flags().Bool("json", false, "print a line of JSON for each event")
@@ -70,18 +71,23 @@ func egressLogCommand() *cobra.Command {
 		}
 		out := cmd.OutOrStdout()
 		query.Follow = *follow
-		if counters, err := egress.Counters(); err == nil && counters.Expired+counters.Lost > 0 {
-			cmd.PrintErrf("sandfleet: %d older events have been overwritten, and %d were lost\n", counters.Expired, counters.Lost)
-		}
-		return egress.Events(cmd.Context(), query, func(event eventlog.Event) error {
+		show := func(event eventlog.Event) error {
 			switch {
-			case *refused && event.Verdict != eventlog.Refused:
+			case *refused && event.Verdict != eventlog.Refused, query.Policy != "" && query.Policy != event.Policy:
 				return nil
 			case *asJSON:
 				return json.NewEncoder(out).Encode(event)
 			}
 			return printEgressEvent(out, event)
-		})
+		}
+		if os.Geteuid() != 0 {
+			request := control.Request{Op: control.OpRefusals, Target: query.Sandbox, Since: query.Since, Follow: query.Follow}
+			return exitFor(readStream(cmd.Context(), request, show))
+		}
+		if counters, err := egress.Counters(); err == nil && counters.Expired+counters.Lost > 0 {
+			cmd.PrintErrf("sandfleet: %d older events have been overwritten, and %d were lost\n", counters.Expired, counters.Lost)
+		}
+		return egress.Events(cmd.Context(), query, show)
 	}
 	return cmd
 }

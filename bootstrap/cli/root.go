@@ -27,6 +27,7 @@ func Main(version string) int {
 	internal.Hidden = true
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
+		extendCommand(), topCommand(), eventsCommand(), drainCommand(), undrainCommand(), keyCommand(),
 		egressCommand(),
 		imageCommand(),
 		statusCommand(), capacityCommand(), uninstallCommand(),
