@@ -36,7 +36,7 @@ func profileAttributes() map[string]schema.Attribute {
 			MarkdownDescription: "The `ref` of a `sandfleet_egress_policy`. Without one, sandboxes have no network at all."},
 		"limits": limitsAttribute(),
 		"env": schema.MapAttribute{Optional: true, ElementType: types.StringType,
-			Validators:          []validator.Map{mapvalidator.KeysAre(checked(spec.CheckEnvName)...), mapvalidator.NoNullValues()},
+			Validators:          []validator.Map{mapvalidator.KeysAre(checked(spec.CheckEnvName)...), mapvalidator.ValueStringsAre(checked(spec.CheckEnvValue)...), mapvalidator.NoNullValues()},
 			MarkdownDescription: "Environment variables, on top of the image's. They are stored in the state: pass credentials with `--secret` instead."},
 		"user": schema.StringAttribute{Optional: true, Validators: checked(spec.CheckUser),
 			MarkdownDescription: "`user` or `user:group`, by name or number. Defaults to the image's user, or to an unprivileged one where that is root."},
@@ -59,7 +59,9 @@ const maxWarm = 1000
 func limitsAttribute() schema.Attribute {
 	defaults := spec.DefaultLimits()
 	attributes := shapeAttributes(spec.Shape{MilliCPUs: spec.MinMilliCPUs, MemoryMiB: spec.MinMemoryMiB, DiskMiB: spec.MinDiskMiB}, defaults.Shape)
-	attributes["pids"] = amountAttribute("Processes and threads inside the sandbox.", spec.MinPIDs, defaults.PIDs)
+	pids := amountAttribute("Processes and threads inside the sandbox.", spec.MinPIDs, defaults.PIDs)
+	pids.Validators = []validator.Int64{int64validator.Between(spec.MinPIDs, spec.MaxPIDs)}
+	attributes["pids"] = pids
 	attributes["max_lifetime"] = schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseLifetime),
 		MarkdownDescription: "How long a sandbox may live, such as `10m`, or `unlimited`. Defaults to `1h`."}
 	return schema.SingleNestedAttribute{Optional: true, Attributes: attributes,

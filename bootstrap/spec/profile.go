@@ -52,6 +52,10 @@ const (
 	MinPIDs      = 8
 )
 
+// MaxPIDs keeps the limit on the host, which adds the runtime's own threads,
+// within the most that Linux takes.
+const MaxPIDs = (1<<22 - 512) / 4
+
 // DefaultLimits are those of a profile that sets none.
 func DefaultLimits() Limits {
 	return Limits{Shape: Shape{MilliCPUs: 1000, MemoryMiB: 512, DiskMiB: 1024}, PIDs: 256, MaxLifetime: time.Hour}
@@ -102,6 +106,18 @@ func ParseMountTarget(text string) (string, error) {
 func CheckEnvName(name string) error {
 	if name == "" || strings.ContainsAny(name, "=\x00") {
 		return errors.New(`the name of an environment variable cannot be empty or hold "="`)
+	}
+	return nil
+}
+
+// CheckEnvValue accepts what Linux can pass to a program as a variable's value.
+func CheckEnvValue(value string) error {
+	const most = 127 << 10 // the limit of 128 KiB includes the name
+	if strings.ContainsRune(value, 0) {
+		return errors.New("an environment variable cannot hold a NUL character: encode the value, for instance with base64encode()")
+	}
+	if len(value) > most {
+		return fmt.Errorf("the value has %d bytes, and an environment variable holds at most %d: put it in a file of the image", len(value), most)
 	}
 	return nil
 }
