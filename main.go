@@ -1,8 +1,11 @@
 // Command terraform-provider-sandfleet is the provider, which Terraform starts.
+// With the argument "summary", it summarises a plan for a reviewer.
 package main
 
 import (
+	"context"
 	"flag"
+	"fmt"
 	"log"
 	"os"
 	"runtime/debug"
@@ -12,6 +15,7 @@ import (
 	"github.com/hashicorp/terraform-plugin-go/tfprotov6/tf6server"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/provider"
+	"github.com/sandfleet/terraform-provider-sandfleet/provider/summary"
 )
 
 // version is set by the linker.
@@ -20,6 +24,9 @@ var version = "dev"
 func main() {
 	debugger := flag.Bool("debug", false, "serve a debugger, and print the setting that attaches Terraform")
 	flag.Parse()
+	if flag.NArg() > 0 {
+		os.Exit(runCommand(flag.Args()))
+	}
 	if !*debugger {
 		quietUnlessAsked()
 	}
@@ -40,6 +47,18 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
+}
+
+func runCommand(args []string) int {
+	if !slices.Equal(args, []string{"summary"}) {
+		fmt.Fprintln(os.Stderr, "usage: terraform show -json PLAN | terraform-provider-sandfleet summary")
+		return 2
+	}
+	if err := summary.Write(context.Background(), os.Stdout, os.Stdin); err != nil {
+		fmt.Fprintln(os.Stderr, "summary:", err)
+		return 1
+	}
+	return 0
 }
 
 // quietUnlessAsked turns off the plugin framework's tracing when no log is

@@ -35,6 +35,12 @@ type hostCapacity struct {
 	Free amounts `tfsdk:"free"`
 }
 
+// A data source reports these of each host.
+var (
+	liveStateAttribute  = schema.StringAttribute{Computed: true, MarkdownDescription: "`ready`, `drained`, `pending`, `failed` or `unreachable`, at this moment."}
+	liveReasonAttribute = schema.StringAttribute{Computed: true, MarkdownDescription: "Why the host could not be asked."}
+)
+
 func (*capacitySource) Metadata(_ context.Context, req datasource.MetadataRequest, resp *datasource.MetadataResponse) {
 	resp.TypeName = req.ProviderTypeName + "_capacity"
 }
@@ -61,8 +67,8 @@ func (*capacitySource) Schema(_ context.Context, _ datasource.SchemaRequest, res
 			"free":        free,
 			"hosts": schema.MapNestedAttribute{Computed: true, MarkdownDescription: "The same for each host. One that cannot be asked has no room.",
 				NestedObject: schema.NestedAttributeObject{Attributes: map[string]schema.Attribute{
-					"state":  schema.StringAttribute{Computed: true, MarkdownDescription: "`ready`, `drained`, `pending`, `failed` or `unreachable`, at this moment."},
-					"reason": schema.StringAttribute{Computed: true, MarkdownDescription: "Why the host could not be asked."},
+					"state":  liveStateAttribute,
+					"reason": liveReasonAttribute,
 					"fits":   schema.Int64Attribute{Computed: true, MarkdownDescription: "How many such sandboxes fit on the host."},
 					"free":   free,
 				}}},

@@ -32,6 +32,7 @@ func DataSources() []func() datasource.DataSource {
 	return []func() datasource.DataSource{
 		newCapacity,
 		newImageDigest,
+		newSandboxes,
 	}
 }
 

@@ -8,9 +8,10 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// Room is a host's capacity at this moment, which is none if it cannot be asked.
+// Room is a host's capacity and load at this moment, which are none if it cannot be asked.
 type Room struct {
 	spec.Capacity
+	Load    spec.Load
 	Status  Status
 	failure *spec.Failure
 }
@@ -18,13 +19,14 @@ type Room struct {
 // Rooms asks every host. The failures are the hosts that could not be read.
 func (f *Fleet) Rooms(ctx context.Context, pool Pool) (map[string]Room, Failures) {
 	rooms := Each(f, pool, pool.Names(), func(h *Host) Room {
-		capacity, err := h.capacity(ctx, pool.UID)
+		load, err := h.load(ctx, pool.UID)
 		if err != nil {
 			failure := spec.AsFailure(err)
 			return Room{Status: statusOf(failure), failure: failure}
 		}
+		capacity := load.Capacity
 		capacity.Drained = capacity.Drained || h.drain // a plan may be about to drain it
-		return Room{Capacity: capacity, Status: UpToDate(capacity.Drained)}
+		return Room{Capacity: capacity, Load: load, Status: UpToDate(capacity.Drained)}
 	})
 	unread := Failures{}
 	for name, room := range rooms {
@@ -35,20 +37,24 @@ func (f *Fleet) Rooms(ctx context.Context, pool Pool) (map[string]Room, Failures
 	return rooms, unread
 }
 
-func (h *Host) capacity(ctx context.Context, uid string) (spec.Capacity, error) {
+func (h *Host) load(ctx context.Context, uid string) (spec.Load, error) {
 	var load spec.Load
 	report, err := h.Report(ctx)
 	switch {
 	case spec.CodeOf(err) == spec.NoAgent || err == nil && !report.InPool(uid):
-		return load.Capacity, spec.NotInPool()
+		return load, spec.NotInPool()
 	case err != nil:
-		return load.Capacity, err
+		return load, err
 	}
 	err = h.get(ctx, spec.PathLoad, &load)
-	if err == nil && (!plausible(load.Capacity.Total) || !plausible(load.Capacity.Used)) {
+	shapes := []spec.Shape{load.Capacity.Total, load.Capacity.Used}
+	for _, tenant := range load.Tenants {
+		shapes = append(shapes, tenant.Reserved)
+	}
+	if err == nil && slices.ContainsFunc(shapes, func(s spec.Shape) bool { return !plausible(s) }) {
 		err = garbage(fmt.Errorf("%w: its capacity is out of range", spec.ErrGarbage))
 	}
-	return load.Capacity, err
+	return load, err
 }
 
 // Fits says how many sandboxes of a shape fit, with the spare hosts that have

@@ -32,11 +32,21 @@ jobs:
   plan:
     if: github.event_name == 'pull_request' && github.event.action != 'closed'
     runs-on: self-hosted # it must reach the hosts
+    permissions:
+      contents: read
+      pull-requests: write
     steps:
       - uses: actions/checkout@v4
       - uses: hashicorp/setup-terraform@v3
         with: { terraform_version: 1.11.4, terraform_wrapper: false }
       - run: ./pipeline.sh plan "$RUNNER_TEMP/plan"
+      - name: Post the summary
+        env:
+          GH_TOKEN: ${{ github.token }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: |
+          cat "$RUNNER_TEMP/plan/summary.md" >>"$GITHUB_STEP_SUMMARY"
+          gh pr comment "$NUMBER" --body-file "$RUNNER_TEMP/plan/summary.md"
       - uses: actions/upload-artifact@v4
         with:
           name: plan

@@ -25,6 +25,9 @@ plan:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
   script:
     - ./pipeline.sh plan plan
+    - |
+      curl --fail --silent --show-error --output /dev/null --header "PRIVATE-TOKEN: $COMMENT_TOKEN" --data-urlencode body@plan/summary.md \
+        "$CI_API_V4_URL/projects/$CI_PROJECT_ID/merge_requests/$CI_MERGE_REQUEST_IID/notes"
   artifacts:
     paths: [fleet/plan]
     access: developer

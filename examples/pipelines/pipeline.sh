@@ -1,7 +1,7 @@
 #!/bin/sh
 # The steps of a fleet's pipeline. Run it in the configuration's folder.
 #
-#   pipeline.sh plan DIR    save a plan in DIR; read-only credentials are enough
+#   pipeline.sh plan DIR    save a plan and its summary.md in DIR; read-only credentials are enough
 #   pipeline.sh apply DIR   apply that plan, if it was made from this very tree
 #   pipeline.sh drift       exit 2 if the hosts differ from the configuration
 #   pipeline.sh gate        exit 1 unless every host is ready and enough fits
@@ -51,11 +51,20 @@ tree() { git rev-parse 'HEAD^{tree}'; }
 # by that: Terraform refuses to apply a plan that is older than the state.
 plan() { terraform plan -no-color -lock=false "$@"; }
 
+# The provider's own program writes the summary, and init has just installed it.
+summarise() {
+  version=$(sed -n '/^provider ".*\/sandfleet\/sandfleet"/,/^}/s/^ *version *= "\(.*\)"/\1/p' .terraform.lock.hcl)
+  set -- "$1" "${TF_DATA_DIR:-.terraform}"/providers/*/sandfleet/sandfleet/"$version"/*/terraform-provider-sandfleet*
+  terraform show -json "$1" | "$2" summary
+}
+
 case "${1:-} $#" in
   "plan 2")
     init
     mkdir -p "$2"
     plan -out="$2/tfplan"
+    summarise "$2/tfplan" >"$2/summary.md"
+    cat "$2/summary.md"
     tree >"$2/tree"
     cp .terraform.lock.hcl "$2/lock.hcl"
     ;;
@@ -65,6 +74,11 @@ case "${1:-} $#" in
       fail "the saved plan was made from other files than these: bring the branch up to date and plan again"
     cp "$2/lock.hcl" .terraform.lock.hcl
     init
+    # Terraform shows nothing of a provider's work, so follow its progress from a file.
+    export SANDFLEET_PROGRESS="$2/progress"
+    : >"$SANDFLEET_PROGRESS"
+    tail -f "$SANDFLEET_PROGRESS" &
+    trap 'kill $!' EXIT
     terraform apply -no-color -lock-timeout=10m "$2/tfplan"
     ;;
   "drift 1")

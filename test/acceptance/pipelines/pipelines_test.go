@@ -108,14 +108,15 @@ func TestPipeline(t *testing.T) {
 	repo, saved := newRepository(t), t.TempDir()
 	repo.commit(t, variables)
 
-	repo.job(t, planner, 0, "plan", saved).AssertSays(t, "4 to add")
+	repo.job(t, planner, 0, "plan", saved).AssertSays(t, "4 to add", "### Newly allowed - `module.fleet.sandfleet_host_pool.this`: `access.group` gains `sandfleet`")
 	repo.job(t, ops, 0, "apply", saved).AssertSays(t, "4 added")
 	repo.job(t, planner, 0, "gate")
 
 	hosts[1].Run(t, "rm /var/lib/sandfleet/rootfs/python.ext4")
 	repo.job(t, planner, 2, "drift").AssertSays(t, `"b"`, "python.ext4 does not lead to")
 	repo.job(t, planner, 1, "gate").AssertSays(t, "not fit for work")
-	repo.job(t, planner, 0, "plan", saved)
+	repo.job(t, planner, 0, "plan", saved).AssertSays(t,
+		"### Newly allowed None. ### Hosts touched - `b` of `agents`: `module.fleet.sandfleet_rootfs_image.this[\"python\"]` ### Interrupts running work None.")
 	assertNoSecret(t, filepath.Join(saved, "tfplan"), planner.statePassword, strings.Split(planner.key.Private, "\n")[2])
 	repo.job(t, ops, 0, "apply", saved).AssertSays(t, "1 changed")
 	repo.job(t, planner, 0, "drift")

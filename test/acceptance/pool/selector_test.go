@@ -45,6 +45,17 @@ func TestSelectorsAndPlanSize(t *testing.T) {
 		t.Errorf("capacity should count only host a: %v", room)
 	}
 
+	t.Run("what runs now", func(t *testing.T) {
+		a.Run(t, "sandfleet create test --name task")
+		defer a.Run(t, "sandfleet kill task")
+		tf.WriteFile(t, "more.tf", `data "sandfleet_sandboxes" "now" { pool = sandfleet_host_pool.test.ref }`)
+		defer tf.WriteFile(t, "more.tf", "")
+		tf.Apply(t)
+		tf.AssertAttributes(t, "data.sandfleet_sandboxes.now", map[string]string{
+			"running": "1", "warm": "0", "profiles.test.running": "1", "hosts.a.profiles.test.running": "1", "hosts.b.running": "0", "hosts.b.state": "ready",
+		})
+	})
+
 	t.Run("a new label brings the resources", func(t *testing.T) {
 		defer unchanged(t, a)()
 		write(fast)
