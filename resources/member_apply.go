@@ -76,6 +76,7 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 	outcome := s.Fleet.Apply(ctx, s.pool, touched(now.Status), warnings.watch(r.want(planned)), goal)
 	warnings.report(label, diags)
 	reportOutcome(label, outcome, diags)
+	warnOfHosts(s.Fleet, s.pool, now.parsedRef(), diags)
 	if prior != nil {
 		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
 			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
@@ -143,6 +144,7 @@ func (r *member[M, P]) Read(ctx context.Context, req resource.ReadRequest, resp 
 	}
 	statuses, unread := r.shared.Fleet.Survey(ctx, pool, readStatus(now.Status), func(string) fleet.Want { return want })
 	warnUnread(r.shared.Fleet, pool, unread, diags)
+	warnOfHosts(r.shared.Fleet, pool, want.Ref, diags)
 	if m, ok := any(current).(reviewer); ok && len(unread) == 0 {
 		var reports []*spec.Report
 		for _, name := range pool.Names() {

@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // Start starts cmd inside the group. The process is born there, so nothing
@@ -31,7 +33,12 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 		cmd.SysProcAttr = &syscall.SysProcAttr{}
 	}
 	cmd.SysProcAttr.UseCgroupFD, cmd.SysProcAttr.CgroupFD = true, int(dir.Fd())
-	return cmd.Start()
+	err = cmd.Start()
+	// Linux 5.6 finds the arguments too long, and older kernels lack the call.
+	if errors.Is(err, syscall.E2BIG) || errors.Is(err, syscall.ENOSYS) {
+		return spec.Fail("start a process in a cgroup", err, "The host needs Linux 5.7 or later, and must allow the clone3 system call.")
+	}
+	return err
 }
 
 // startFromInside has the forking thread visit the group, which version 1
