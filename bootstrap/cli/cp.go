@@ -93,24 +93,25 @@ type namedSandbox struct {
 	timeout time.Duration
 }
 
-func (s namedSandbox) request() control.Request {
-	return control.Request{Op: control.OpUse, Target: s.name}
+func (s namedSandbox) perform(ctx context.Context, kind control.TaskKind, path string, stdin io.Reader, stdout io.Writer) (control.Reply, error) {
+	task := control.Task{Kind: kind, Path: wire.Text(path), Timeout: s.timeout}
+	return control.Perform(ctx, control.Request{Op: control.OpUse, Target: s.name}, task, stdin, stdout)
 }
 
 func (s namedSandbox) Stat(ctx context.Context, path string) (wire.FileKind, error) {
-	reply, err := perform(ctx, s.request(), control.Task{Stat: path, Timeout: s.timeout}, nil, nil)
+	reply, err := s.perform(ctx, control.TaskStat, path, nil, nil)
 	return reply.Kind, err
 }
 
 func (s namedSandbox) CopyIn(ctx context.Context, dir string, archive io.Reader) error {
-	if _, err := perform(ctx, s.request(), control.Task{CopyIn: dir, Timeout: s.timeout}, archive, nil); err != nil {
+	if _, err := s.perform(ctx, control.TaskCopyIn, dir, archive, nil); err != nil {
 		return fmt.Errorf("copy to %s:%s: %w", s.name, dir, err)
 	}
 	return nil
 }
 
 func (s namedSandbox) CopyOut(ctx context.Context, path string, archive io.Writer) error {
-	if _, err := perform(ctx, s.request(), control.Task{CopyOut: path, Timeout: s.timeout}, nil, archive); err != nil {
+	if _, err := s.perform(ctx, control.TaskCopyOut, path, nil, archive); err != nil {
 		return fmt.Errorf("copy from %s:%s: %w", s.name, path, err)
 	}
 	return nil

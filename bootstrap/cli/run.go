@@ -91,12 +91,11 @@ max_lifetime. A host that is full or draining refuses with exit code 75.`,
 		if err != nil {
 			return exitFor(err)
 		}
-		task.Keep = true
-		reply, err := perform(cmd.Context(), request, task, nil, nil)
-		if *asJSON && reply.Result != nil {
-			err = errors.Join(err, printJSON(os.Stdout, reply.Result))
+		result, err := control.Create(cmd.Context(), request, task)
+		if *asJSON && result != nil {
+			err = errors.Join(err, printJSON(os.Stdout, result))
 		} else if err == nil {
-			_, err = fmt.Println(reply.Result.ID)
+			_, err = fmt.Println(result.ID)
 		}
 		return exitFor(err)
 	}

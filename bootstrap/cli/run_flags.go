@@ -105,7 +105,7 @@ func (f *processFlags) register(cmd *cobra.Command) {
 }
 
 func (f *processFlags) command(args []string) (*wire.Command, error) {
-	command := &wire.Command{Args: args, Dir: f.workdir}
+	command := &wire.Command{Args: args, Dir: wire.Text(f.workdir)}
 	if name := os.Getenv("TERM"); f.terminal && name != "" {
 		command.Env = append(command.Env, "TERM="+name)
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 
@@ -28,7 +27,7 @@ func (f *processFlags) run(ctx context.Context, request control.Request, task co
 	if f.terminal {
 		command.Terminal = terminalSize()
 	}
-	task.Command, task.Timeout = command, f.timeout
+	task.Kind, task.Command, task.Timeout = control.TaskRun, command, f.timeout
 	call, err := control.Begin(ctx, request, &task)
 	if err != nil {
 		return nil, err
@@ -90,20 +89,4 @@ func terminalSize() *wire.Size {
 		}
 	}
 	return &wire.Size{Rows: 24, Cols: 80}
-}
-
-// perform carries out a task that is not a command, and fails unless it succeeds.
-func perform(ctx context.Context, request control.Request, task control.Task, stdin io.Reader, stdout io.Writer) (control.Reply, error) {
-	call, err := control.Begin(ctx, request, &task)
-	if err != nil {
-		return control.Reply{}, err
-	}
-	if stdout == nil {
-		stdout = io.Discard
-	}
-	reply, err := call.Finish(stdin, stdout, io.Discard)
-	if err != nil {
-		return reply, err
-	}
-	return reply, reply.Result.Err()
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,16 +23,25 @@ const maxPipe = 1 << 20
 
 // command is a process that the host started, with its stdio.
 type command struct {
-	child  *child
-	stdio  *stdio
-	limits *limits
-	before tally
+	box      *sandbox
+	detached bool
+	child    *child
+	stdio    *stdio
+	log      atomic.Pointer[outputLog]
+	before   tally
+	timedOut atomic.Bool
 
-	sending sync.Mutex
+	// exit may be read once ended is closed, and all output is then in the log.
+	ended chan struct{}
+	exit  wire.Exit
 }
 
 func startCommand(box *sandbox, request wire.Command) (*command, error) {
-	p := program{args: request.Args, dir: box.resolve(request.Dir), user: box.user, terminal: request.Terminal != nil}
+	account, err := box.account(request.User)
+	if err != nil {
+		return nil, err
+	}
+	p := program{args: request.Args, dir: box.resolve(account, request.Dir), user: account, terminal: request.Terminal != nil}
 	if len(p.args) == 0 {
 		p.args = slices.Concat(box.image.Entrypoint, box.image.Cmd)
 	}
@@ -39,43 +49,99 @@ func startCommand(box *sandbox, request wire.Command) (*command, error) {
 	if p.terminal {
 		terminalEnv = []string{"TERM=xterm"}
 	}
-	p.env = mergeEnv(terminalEnv, box.env, request.Env)
+	p.env = mergeEnv(terminalEnv, box.environment(account), request.Env)
 
-	stdio, err := openStdio(box.user, request.Terminal)
-	if err != nil {
+	c := &command{box: box, detached: request.Detached, before: box.limits.tally(), ended: make(chan struct{})}
+	if c.child, c.stdio, err = box.launch(p, request.Terminal); err != nil {
 		return nil, err
 	}
-	defer stdio.closeTheirs()
-	p.stdio = stdio.theirs
-	c := &command{stdio: stdio, limits: box.limits, before: box.limits.tally()}
-	if c.child, err = box.launcher.start(p); err != nil {
-		stdio.closeOurs()
-		return nil, err
+	c.log.Store(newOutputLog(request.Detached))
+	if request.Detached && !request.KeepInput && !p.terminal {
+		c.stdio.endInput()
 	}
 	return c, nil
 }
 
-// relay carries stdio until the command has exited, then reports how.
-func (c *command) relay(frames *wire.Framer) {
-	go c.receiveInput(frames)
+// launch starts a process on new pipes, or on a new terminal of the given size.
+func (s *sandbox) launch(p program, terminal *wire.Size) (*child, *stdio, error) {
+	stdio, err := openStdio(p.user, terminal)
+	if err != nil {
+		return nil, nil, err
+	}
+	defer stdio.closeTheirs()
+	p.stdio = stdio.theirs
+	if len(p.args) > 0 && p.args[0] == wire.InitPath {
+		p.file = s.initFile
+	}
+	started, err := s.start(p)
+	if err != nil {
+		stdio.closeOurs()
+	}
+	return started, stdio, err
+}
+
+// collect copies the command's output to its log until it has exited, and
+// kills it after the timeout, if that is not zero.
+func (c *command) collect(timeout time.Duration) {
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, func() {
+			c.timedOut.Store(true)
+			_ = c.child.signal(syscall.SIGKILL)
+		}).Stop()
+	}
+	log := c.log.Load()
 	var outputs sync.WaitGroup
 	for _, kind := range []wire.FrameType{wire.FrameStdout, wire.FrameStderr} {
 		if file := c.output(kind); file != nil {
-			outputs.Go(func() { c.sendOutput(frames, kind, file) })
+			outputs.Go(func() { c.collectFrom(file, logWriter{log, kind}) })
 		}
 	}
 
 	<-c.child.exited
-	exit := c.child.exit
-	exit.Hits = c.limits.hitsSince(c.before)
+	c.exit = c.child.exit
+	c.exit.TimedOut = c.timedOut.Load() && c.exit.Signal == int(syscall.SIGKILL)
+	c.exit.Hits = c.box.limits.hitsSince(c.before)
+	log.releaseReserve()
 	for _, file := range c.stdio.ours {
-		_ = file.SetDeadline(time.Unix(0, 1)) // wakes the relays; fails if closed already
+		_ = file.SetDeadline(time.Unix(0, 1)) // wakes whoever reads or writes; fails if closed already
 	}
 	outputs.Wait()
 	if !c.stdio.terminal {
 		c.stdio.endInput()
 	}
-	_ = frames.WriteJSON(wire.FrameExit, exit) // nobody is left to tell of a failure
+	close(c.ended)
+	log.close()
+}
+
+func (c *command) collectFrom(file *os.File, log io.Writer) {
+	err := wire.Copy(log, file)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = wire.Copy(log, io.LimitReader(unwaitingReader{file}, maxPipe))
+	} else if !c.stdio.terminal {
+		_ = file.Close()
+		return
+	}
+	// A server left in the background must not die of SIGPIPE when it logs.
+	go func() {
+		<-c.ended
+		_ = file.SetReadDeadline(time.Time{})
+		_ = wire.Copy(io.Discard, file)
+		_ = file.Close()
+	}()
+}
+
+// unwaitingReader reads what a file holds now, whatever its deadline.
+type unwaitingReader struct{ file *os.File }
+
+func (r unwaitingReader) Read(p []byte) (n int, err error) {
+	err = withDescriptor(r.file, func(fd int) (err error) {
+		n, err = unix.Read(fd, p)
+		return err
+	})
+	if err != nil || n == 0 {
+		return 0, io.EOF
+	}
+	return n, nil
 }
 
 func (c *command) output(kind wire.FrameType) *os.File {
@@ -85,10 +151,19 @@ func (c *command) output(kind wire.FrameType) *os.File {
 	return c.stdio.ours[unix.Stderr]
 }
 
-// receiveInput kills the command if the host hangs up on it.
-func (c *command) receiveInput(frames *wire.Framer) {
+func (c *command) hasEnded() bool {
+	select {
+	case <-c.ended:
+		return true
+	default:
+		return false
+	}
+}
+
+// takeInput feeds a command that is not detached, and kills it if the host hangs up.
+func (c *command) takeInput(from call) {
 	for {
-		_, input, err := frames.Read()
+		_, input, err := from.Read()
 		switch {
 		case err != nil:
 			_ = c.child.signal(syscall.SIGKILL)
@@ -101,49 +176,15 @@ func (c *command) receiveInput(frames *wire.Framer) {
 	}
 }
 
-func (c *command) sendOutput(frames *wire.Framer, kind wire.FrameType, file *os.File) {
-	chunk := make([]byte, wire.MaxChunk)
-	send := func(n int) {
-		c.sending.Lock()
-		defer c.sending.Unlock()
-		_ = frames.Write(kind, chunk[:n]) // receiveInput notices a broken stream
-	}
-	n, err := file.Read(chunk)
-	for ; err == nil; n, err = file.Read(chunk) {
-		send(n)
-	}
-	if errors.Is(err, os.ErrDeadlineExceeded) {
-		for total := 0; total < maxPipe; total += n {
-			err = withDescriptor(file, func(fd int) (err error) {
-				n, err = unix.Read(fd, chunk)
-				return err
-			})
-			if err != nil || n == 0 {
-				break
-			}
-			send(n)
-		}
-	}
-	// A server left in the background must not die of SIGPIPE when it logs.
-	go func() {
-		<-c.child.exited
-		for {
-			_ = file.SetReadDeadline(time.Time{})
-			if _, err := io.Copy(io.Discard, file); !errors.Is(err, os.ErrDeadlineExceeded) {
-				break
-			}
-		}
-		_ = file.Close()
-	}()
-}
-
 func (c *command) control(control wire.Control) error {
 	switch {
 	case control.Signal != 0:
 		return c.child.signal(syscall.Signal(control.Signal))
+	case control.CloseInput:
+		c.stdio.endInput()
 	case control.Resize != nil && c.stdio.terminal:
 		_ = c.stdio.resize(*control.Resize) // fails once the command has exited
-		if c.limits.kernel == gVisor {
+		if c.box.traits.SilentResize {
 			c.child.announceResize()
 		}
 	case control.Abandon != 0:

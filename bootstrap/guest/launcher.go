@@ -29,7 +29,7 @@ type launcher struct {
 	thread   chan func()
 }
 
-func newLauncher(children *reaper, limits *limits) (*launcher, error) {
+func newLauncher(children *reaper, limits *limits, allowSetID bool) (*launcher, error) {
 	l := &launcher{children: children, thread: make(chan func())}
 	go func() {
 		runtime.LockOSThread() // for good: no other goroutine may run confined
@@ -41,7 +41,7 @@ func newLauncher(children *reaper, limits *limits) (*launcher, error) {
 		if l.system, err = limits.enter(); err != nil {
 			return err
 		}
-		return dropPrivileges()
+		return dropPrivileges(allowSetID)
 	})
 	return l, err
 }
@@ -61,7 +61,7 @@ func (l *launcher) onThread(job func() error) error {
 }
 
 // dropPrivileges takes effect at the next exec by a child of this thread.
-func dropPrivileges() error {
+func dropPrivileges(allowSetID bool) error {
 	for capability := range uintptr(64) {
 		if slices.Contains(rootCapabilities, capability) {
 			continue
@@ -83,6 +83,9 @@ func dropPrivileges() error {
 	sets[0].Inheritable, sets[1].Inheritable = 0, 0
 	if err := unix.Capset(&header, &sets[0]); err != nil {
 		return fmt.Errorf("clear inheritable capabilities: %w", err)
+	}
+	if allowSetID {
+		return nil
 	}
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return fmt.Errorf("disable set-user-ID programs: %w", err)

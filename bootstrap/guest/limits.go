@@ -8,6 +8,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -27,50 +28,60 @@ const (
 // limits is the workload's cgroup inside the guest. It is reachable only
 // through a descriptor, so a root workload cannot edit or leave it.
 type limits struct {
-	kernel kernel
-	group  *os.Root
+	kind  wire.Cgroup
+	group *os.Root
+	// freed counts the processes that freeMemory has killed.
+	freed atomic.Int64
 }
 
-// tally counts the times that the kernel has enforced a limit.
+// tally counts the times that a limit has been enforced.
 type tally struct{ memory, pids int64 }
 
-func newLimits(on kernel, pids int) (*limits, error) {
-	l := &limits{kernel: on}
-	var err error
-	if l.group, err = createCgroup(on); err != nil {
+func newLimits(kind wire.Cgroup, pids int64) (l *limits, err error) {
+	l = &limits{kind: kind}
+	switch kind {
+	case "":
+		return l, nil
+	case wire.CgroupV1Pids:
+		if pids > 0 {
+			pids++ // the launcher's thread
+		}
+		l.group, err = createCgroup("cgroup", "pids", "")
+	case wire.CgroupV2:
+		// nsdelegate keeps the limits from a workload that mounts its cgroup itself.
+		l.group, err = createCgroup("cgroup2", "nsdelegate", "+pids +memory")
+	default:
+		return nil, fmt.Errorf("the init knows no cgroup of kind %q", kind)
+	}
+	if err != nil {
 		return nil, fmt.Errorf("create the workload's cgroup (the kernel needs CONFIG_CGROUP_PIDS and CONFIG_MEMCG): %w", err)
 	}
 	if pids > 0 {
-		if on == gVisor {
-			pids++ // the launcher's thread
-		}
-		err = l.write("pids.max", int64(pids))
+		err = l.write("pids.max", pids)
 	}
-	if on == linux {
-		available := counter(os.ReadFile, "/proc/meminfo", "MemAvailable:") << 10
-		if available < 2*initReserve {
-			return nil, fmt.Errorf("the kernel leaves only %d MiB for the workload: raise limits.memory_mib", available>>20)
-		}
-		err = errors.Join(err, l.write("memory.max", available-initReserve))
-		// The limit is on memory that is used, as under gVisor. By default a
-		// kernel this small would refuse large reservations, and count no hit.
-		err = errors.Join(err, os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0))
+	if kind == wire.CgroupV2 {
+		err = errors.Join(err, l.limitMemory())
 	}
 	return l, err
 }
 
-func createCgroup(on kernel) (*os.Root, error) {
-	const top, group = system.StagingDir, system.StagingDir + "/workload"
-	// nsdelegate keeps the limits from a workload that mounts its cgroup itself.
-	filesystem, options := "cgroup2", "nsdelegate"
-	if on == gVisor {
-		filesystem, options = "cgroup", "pids"
+func (l *limits) limitMemory() error {
+	available := memoryInfo("MemAvailable:")
+	if available < 2*initReserve {
+		return fmt.Errorf("the kernel leaves only %d MiB for the workload: raise limits.memory_mib", available>>20)
 	}
+	// The limit is on memory that is used, not reserved. By default a kernel
+	// this small would refuse large reservations, and count no hit.
+	return errors.Join(l.write("memory.max", available-initReserve), os.WriteFile("/proc/sys/vm/overcommit_memory", []byte("1"), 0))
+}
+
+func createCgroup(filesystem, options, controllers string) (*os.Root, error) {
+	const top, group = system.StagingDir, system.StagingDir + "/workload"
 	if err := system.Mount("cgroup", top, filesystem, 0, options); err != nil {
 		return nil, err
 	}
-	if on == linux {
-		if err := os.WriteFile(top+"/cgroup.subtree_control", []byte("+pids +memory"), 0); err != nil {
+	if controllers != "" {
+		if err := os.WriteFile(top+"/cgroup.subtree_control", []byte(controllers), 0); err != nil {
 			return nil, err
 		}
 	}
@@ -87,7 +98,10 @@ func createCgroup(on kernel) (*os.Root, error) {
 // enter arranges for children of the calling thread, started with the
 // attributes returned, to be born in the cgroup.
 func (l *limits) enter() (syscall.SysProcAttr, error) {
-	if l.kernel == gVisor {
+	switch l.kind {
+	case "":
+		return syscall.SysProcAttr{}, nil
+	case wire.CgroupV1Pids:
 		return syscall.SysProcAttr{}, l.write("tasks", int64(unix.Gettid()))
 	}
 	dir, err := l.group.Open(".")
@@ -97,6 +111,19 @@ func (l *limits) enter() (syscall.SysProcAttr, error) {
 	defer dir.Close()
 	fd, err := unix.FcntlInt(dir.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	return syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fd}, err
+}
+
+// freeze stops or continues the workload, where the cgroup can. A process that
+// is inside a system call runs none of its own code from then on.
+func (l *limits) freeze(frozen bool) error {
+	switch {
+	case l.kind != wire.CgroupV2:
+		return nil
+	case frozen:
+		return l.write("cgroup.freeze", 1)
+	default:
+		return l.write("cgroup.freeze", 0)
+	}
 }
 
 func (l *limits) write(name string, value int64) error {
@@ -111,15 +138,13 @@ func (l *limits) write(name string, value int64) error {
 	return nil
 }
 
-// tally is zero under gVisor, whose cgroups count no events.
 func (l *limits) tally() tally {
-	if l.kernel == gVisor {
-		return tally{}
+	t := tally{memory: l.freed.Load()}
+	if l.kind == wire.CgroupV2 {
+		t.memory += counter(l.group.ReadFile, "memory.events", "oom_kill")
+		t.pids = counter(l.group.ReadFile, "pids.events", "max")
 	}
-	return tally{
-		memory: counter(l.group.ReadFile, "memory.events", "oom_kill"),
-		pids:   counter(l.group.ReadFile, "pids.events", "max"),
-	}
+	return t
 }
 
 // hitsSince judges the disk by how full it is now: no kernel counts ENOSPC.
@@ -132,6 +157,9 @@ func (l *limits) hitsSince(before tally) wire.Hits {
 	}
 	return hits
 }
+
+// memoryInfo is a line of /proc/meminfo, in bytes.
+func memoryInfo(key string) int64 { return counter(os.ReadFile, "/proc/meminfo", key) << 10 }
 
 // counter finds "key number" in a kernel file, and is zero without it.
 func counter(read func(string) ([]byte, error), name, key string) int64 {

@@ -3,9 +3,9 @@
 // Package guest is the init: process 1 of every sandbox, and of an image that
 // boots without sandfleet.
 //
-// Under gVisor it starts as "init serve" on a ready system, with the host's
-// connection as descriptor 3. On a real kernel it first brings the system up,
-// as the kernel command line says. Then it either connects to the host over
+// A runtime that provides a ready system starts it as "init serve", with the
+// host's connection as standard input. Started by a kernel, it first brings the
+// system up, as the kernel command line says. Then it either connects to the host over
 // vsock and serves it in the same way, or runs the image's entrypoint.
 package guest
 
@@ -14,14 +14,19 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/system"
 )
 
-// hostDescriptor is the host's connection under gVisor.
-const hostDescriptor = 3
+const (
+	// oldHostDescriptor is where an init of version 1 finds the host. A runtime
+	// cannot tell which init an image has, so it passes the connection there too.
+	oldHostDescriptor = 3
+	redialInterval    = 5 * time.Millisecond
+)
 
 // Main runs the init with the given arguments and returns its exit code. On a
 // real kernel it does not return.
@@ -30,8 +35,8 @@ func Main(args []string) int {
 	switch {
 	case os.Getpid() != 1:
 		err = runTool(args)
-	case len(args) == 1 && args[0] == "serve" && isSocket(hostDescriptor):
-		err = serveGVisor()
+	case len(args) == 1 && args[0] == "serve" && (isSocket(unix.Stdin) || isSocket(oldHostDescriptor)):
+		err = serveStdin()
 	default:
 		if err = runKernel(); err != nil {
 			report("%v", err)
@@ -55,15 +60,20 @@ func isSocket(fd int) bool {
 	return unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFSOCK
 }
 
-func serveGVisor() error {
-	// runsc covers an empty /tmp with a tmpfs that the disk limit does not
-	// reach. Without one there is nothing to unmount.
-	_ = unix.Unmount("/tmp", unix.MNT_DETACH)
-	host, err := adopt(hostDescriptor)
+func serveStdin() error {
+	fd := oldHostDescriptor // all that a host of version 1 passes, which Setup then refuses
+	if isSocket(unix.Stdin) {
+		fd = unix.Stdin
+		// A checkpoint can restore standard input, but no other descriptor of the host's.
+		if isSocket(oldHostDescriptor) {
+			_ = unix.Close(oldHostDescriptor)
+		}
+	}
+	host, err := adopt(fd)
 	if err != nil {
 		return err
 	}
-	return serve(host, gVisor)
+	return newServer().serve(host, nil)
 }
 
 func runKernel() error {
@@ -74,21 +84,34 @@ func runKernel() error {
 	if options.Port == 0 {
 		return runStandalone(options)
 	}
-	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return fmt.Errorf("the kernel has no vsock support (CONFIG_VIRTIO_VSOCKETS): %w", err)
-	}
-	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
-		err = unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: options.Port})
-	}
-	if err != nil {
-		return fmt.Errorf("connect to the host over vsock (CONFIG_VIRTIO_VSOCKETS): %w", err)
-	}
-	host, err := adopt(fd)
+	host, err := dialHost(options.Port)
 	if err != nil {
 		return err
 	}
-	return serve(host, linux)
+	// A snapshot resets every vsock connection. The host listens again when it is
+	// ready to resume the guest, and kills a guest that it does not want.
+	return newServer().serve(host, func() io.ReadWriteCloser {
+		for ; ; time.Sleep(redialInterval) {
+			if host, err := dialHost(options.Port); err == nil {
+				return host
+			}
+		}
+	})
+}
+
+func dialHost(port uint32) (io.ReadWriteCloser, error) {
+	fd, err := unix.Socket(unix.AF_VSOCK, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, fmt.Errorf("the kernel has no vsock support (CONFIG_VIRTIO_VSOCKETS): %w", err)
+	}
+	for err = unix.EINTR; errors.Is(err, unix.EINTR); {
+		err = unix.Connect(fd, &unix.SockaddrVM{CID: unix.VMADDR_CID_HOST, Port: port})
+	}
+	if err != nil {
+		_ = unix.Close(fd)
+		return nil, fmt.Errorf("connect to the host over vsock (CONFIG_VIRTIO_VSOCKETS): %w", err)
+	}
+	return adopt(fd)
 }
 
 // adopt hands a socket to Go's poller and keeps it from the workload.

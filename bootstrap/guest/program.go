@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -21,6 +22,8 @@ type program struct {
 	stdio     [3]uintptr
 	// terminal makes standard input the controlling terminal.
 	terminal bool
+	// file is what to run, if it is not to be found by args[0].
+	file string
 }
 
 // start begins from system, which may already name a cgroup.
@@ -36,7 +39,7 @@ func (p program) start(children *reaper, system syscall.SysProcAttr) (*child, er
 		return nil, &wire.Error{Code: wire.NotFound, Message: fmt.Sprintf("%.200s: command not found", p.args[0])}
 	}
 	system.Setsid, system.Setctty = true, p.terminal
-	system.Credential = &syscall.Credential{Uid: p.user.uid, Gid: p.user.gid, Groups: p.user.groups}
+	system.Credential = &syscall.Credential{Uid: p.user.uid, Gid: p.user.gid, Groups: p.user.groups, NoSetGroups: os.Getuid() != 0}
 	var started *child
 	var file string
 	var err error
@@ -71,7 +74,7 @@ func (p program) explain(file string, err error) *wire.Error {
 
 // lookPath lists the files that the command's name may stand for, in order.
 func (p program) lookPath() (files []string) {
-	name := p.args[0]
+	name := cmp.Or(p.file, p.args[0])
 	if strings.Contains(name, "/") {
 		return []string{name}
 	}

@@ -22,6 +22,8 @@ type reaper struct {
 	// never been reaped, and so never reused.
 	mu       sync.Mutex
 	children map[int]*child
+	// ownOnly leaves other children of this process alone, for [ServeUnconfined].
+	ownOnly bool
 }
 
 // child is the leader of a process group that the init started.
@@ -45,18 +47,19 @@ func startReaper() *reaper {
 	signal.Notify(deaths, syscall.SIGCHLD)
 	go func() {
 		for range deaths {
-			for r.reapOne() {
+			for r.reap(-1) {
 			}
 		}
 	}()
 	return r
 }
 
-func (r *reaper) reapOne() bool {
+// reap collects one child that has ended, and says whether there may be more.
+func (r *reaper) reap(which int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var status syscall.WaitStatus
-	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	pid, err := syscall.Wait4(which, &status, syscall.WNOHANG, nil)
 	if c := r.children[pid]; c != nil {
 		delete(r.children, pid)
 		c.exit.Code = status.ExitStatus()
@@ -77,6 +80,13 @@ func (r *reaper) fork(program string, args []string, attributes *syscall.ProcAtt
 	}
 	c := &child{reaper: r, pid: pid, exited: make(chan struct{})}
 	r.children[pid] = c
+	if r.ownOnly {
+		go func() {
+			for errors.Is(unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), unix.WEXITED|unix.WNOWAIT, nil), unix.EINTR) {
+			}
+			r.reap(pid)
+		}()
+	}
 	return c, nil
 }
 
@@ -93,15 +103,24 @@ func (c *child) signal(sig syscall.Signal) error {
 	return nil
 }
 
-// announceResize does what gVisor's terminals do not. They do not tell us their
-// foreground group either, so the child's whole session hears of it.
+// announceResize sends the SIGWINCH that a terminal with SilentResize does not.
+// Such a terminal hides its foreground group too, so the whole session gets it.
 func (c *child) announceResize() {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			if session, _ := unix.Getsid(pid); session == c.pid {
-				_ = syscall.Kill(pid, syscall.SIGWINCH) // it may have just ended
-			}
+	for _, pid := range otherProcesses() {
+		if session, _ := unix.Getsid(pid); session == c.pid {
+			_ = syscall.Kill(pid, syscall.SIGWINCH) // it may have just ended
 		}
 	}
+}
+
+// otherProcesses lists every process but this one.
+func otherProcesses() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	self := os.Getpid()
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && pid != self {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
 }

@@ -3,129 +3,157 @@
 package guest
 
 import (
+	"bytes"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"sync"
+	"net"
 	"sync/atomic"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
 
-// A kernel is what the init runs on.
-type kernel int
-
-const (
-	gVisor kernel = iota
-	linux
-)
-
-// server answers one host.
+// server answers the host. It, and the detached commands, outlive a session
+// that ends by being suspended.
 type server struct {
-	kernel   kernel
-	children *reaper
+	newSandbox func(wire.Setup) (*sandbox, error)
 
 	settingUp atomic.Bool
 	sandbox   atomic.Pointer[sandbox]
-
-	mu          sync.Mutex
-	commands    map[uint64]*command
-	lastCommand uint64
+	suspended atomic.Bool
+	commands  commandTable
 }
 
-// serve returns when the host hangs up.
-func serve(host io.ReadWriteCloser, on kernel) error {
-	session, err := wire.Listen(host)
-	if err != nil {
-		return err
-	}
-	s := &server{kernel: on, children: startReaper(), commands: map[uint64]*command{}}
+func newServer() *server {
+	children := startReaper()
+	return &server{newSandbox: func(setup wire.Setup) (*sandbox, error) { return newSandbox(setup, children) }}
+}
+
+// serve returns when the host hangs up. redial replaces a connection that is
+// lost while the guest is suspended, and is nil where there is no other.
+func (s *server) serve(host io.ReadWriteCloser, redial func() io.ReadWriteCloser) error {
 	for {
-		stream, err := session.Accept()
+		listener, err := wire.Listen(host)
 		if err != nil {
-			return nil //nolint:nilerr // However the connection ends, the sandbox is over.
+			return err
 		}
-		go s.handle(stream)
+		for stream, err := listener.Accept(); err == nil; stream, err = listener.Accept() {
+			go s.handle(stream)
+		}
+		s.commands.kill(func(c *command) bool { return !c.detached })
+		switch {
+		case listener.Suspended():
+		case s.suspended.Load() && redial != nil:
+			host = redial()
+		default:
+			return nil
+		}
 	}
 }
 
-func (s *server) handle(stream io.ReadWriteCloser) {
+// A call is one stream from the host. Writes to it are not checked where the
+// only one to tell of a failure would be the host.
+type call struct {
+	*wire.Framer
+	stream net.Conn
+}
+
+func (s *server) handle(stream net.Conn) {
 	defer stream.Close()
-	frames := wire.NewFramer(stream, wire.MaxRequest)
-	var request wire.Request
-	var reply wire.Reply
-	err := frames.ReadJSON(wire.FrameRequest, &request)
+	request, err := readRequest(stream)
+	c := call{wire.NewFramer(stream, wire.MaxChunk), stream}
 	if err == nil {
-		reply, err = s.answer(request)
+		err = s.dispatch(c, request)
 	}
-	if err != nil && !errors.As(err, &reply.Error) {
-		reply.Error = &wire.Error{Message: err.Error()}
-	}
-	// If the host has gone, relay finds out and kills the command.
-	_ = frames.WriteJSON(wire.FrameReply, reply)
-	if started := s.command(reply.Process); started != nil {
-		started.relay(frames)
-		s.mu.Lock()
-		delete(s.commands, reply.Process)
-		s.mu.Unlock()
+	if err != nil {
+		_ = c.Answer(wire.Reply{}, err)
 	}
 }
 
-func (s *server) answer(request wire.Request) (reply wire.Reply, err error) {
+// readRequest refuses a request that it would understand only in part.
+func readRequest(stream net.Conn) (request wire.Request, err error) {
+	_, payload, err := wire.NewFramer(stream, wire.MaxRequest).Read()
+	if err != nil {
+		return request, err
+	}
+	decoder := json.NewDecoder(bytes.NewReader(payload))
+	decoder.DisallowUnknownFields()
+	if err = decoder.Decode(&request); err != nil || request.Format > wire.Version {
+		return request, errors.Join(wire.ErrOldInit, err)
+	}
+	return request, nil
+}
+
+// dispatch carries out a call. Its error becomes the call's last Reply.
+func (s *server) dispatch(c call, request wire.Request) error {
 	box := s.sandbox.Load()
 	switch {
-	case request.Format != wire.Version:
-		err = fmt.Errorf("the image's init speaks protocol %d and the host %d: apply again to rebuild the image", wire.Version, request.Format)
 	case request.Setup != nil:
-		reply.Identity, err = s.setUp(*request.Setup)
+		return c.Answer(s.setUp(*request.Setup))
 	case box == nil:
-		err = errors.New("the sandbox is not set up")
+		return errors.New("the sandbox is not set up")
+	case request.Resume != nil:
+		return c.Answer(wire.Reply{Version: wire.Version}, s.resume(box, *request.Resume))
+	case s.suspended.Load():
+		return errors.New("the sandbox is being paused")
+	case request.Start != nil:
+		return s.commands.start(c, box, *request.Start)
+	case request.Attach != nil:
+		return s.commands.attach(c, *request.Attach)
+	case request.Input != nil:
+		return s.commands.input(c, *request.Input)
+	case request.List != nil:
+		return s.commands.list(c)
+	case request.Dial != nil:
+		return dial(c, *request.Dial)
+	case request.File != nil:
+		return box.fileCall(c, *request.File)
+	default:
+		return c.Answer(s.answer(box, request))
+	}
+}
+
+// answer carries out the calls that end with their first Reply.
+func (s *server) answer(box *sandbox, request wire.Request) (reply wire.Reply, err error) {
+	switch {
 	case request.Secret != nil:
 		err = box.addSecret(*request.Secret)
-	case request.Start != nil:
-		reply.Process, err = s.start(box, *request.Start)
+	case request.Env != nil:
+		box.setEnv(*request.Env)
+	case request.Trust != nil:
+		err = box.trust(*request.Trust)
 	case request.Control != nil:
-		if c := s.command(request.Control.Process); c != nil {
-			err = c.control(*request.Control)
-		}
+		err = s.commands.control(*request.Control)
 	case request.Stat != nil:
 		reply.Kind, err = box.stat(*request.Stat)
 	case request.MakeDir != nil:
-		err = box.user.makeDir(box.resolve(*request.MakeDir))
-	case request.Limits != nil:
-		reply.Hits = box.limits.hitsSince(tally{})
+		err = box.user.makeDir(box.resolve(box.user, *request.MakeDir))
+	case request.Usage != nil:
+		reply.Usage = box.usage(len(s.commands.running()))
+	case request.FreeMemory != nil:
+		reply.PID = box.freeMemory(*request.FreeMemory)
+	case request.Sync != nil:
+		box.sync()
+	case request.Suspend != nil:
+		err = s.suspend(box)
 	default:
-		err = errors.New("unknown request")
+		err = wire.ErrOldInit
 	}
 	return reply, err
 }
 
-func (s *server) setUp(setup wire.Setup) (wire.Identity, error) {
-	if s.settingUp.Swap(true) {
-		return wire.Identity{}, errors.New("the sandbox is already set up")
+func (s *server) setUp(setup wire.Setup) (wire.Reply, error) {
+	if setup.Traits == nil {
+		return wire.Reply{}, fmt.Errorf("the image's init speaks protocol %d and the host 1: apply again to rebuild the image", wire.Version)
 	}
-	box, err := newSandbox(setup, s.kernel, s.children)
+	if s.settingUp.Swap(true) {
+		return wire.Reply{}, errors.New("the sandbox is already set up")
+	}
+	box, err := s.newSandbox(setup)
 	if err != nil {
-		return wire.Identity{}, err
+		return wire.Reply{}, err
 	}
 	s.sandbox.Store(box)
-	return wire.Identity{UID: box.user.uid, GID: box.user.gid, Home: box.user.home}, nil
-}
-
-func (s *server) start(box *sandbox, request wire.Command) (uint64, error) {
-	started, err := startCommand(box, request)
-	if err != nil {
-		return 0, err
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.lastCommand++
-	s.commands[s.lastCommand] = started
-	return s.lastCommand, nil
-}
-
-func (s *server) command(id uint64) *command {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.commands[id]
+	return wire.Reply{Version: wire.Version, Identity: wire.Identity{UID: box.user.uid, GID: box.user.gid, Home: box.user.home}}, nil
 }

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/archive"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/files"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
 
@@ -22,6 +23,8 @@ func runTool(args []string) error {
 		return archive.Pack(os.Stdout, args[1])
 	case len(args) == 2 && args[0] == wire.ToolUnpack:
 		return archive.Receive(os.Stdin, args[1])
+	case len(args) == 1 && args[0] == wire.ToolFiles:
+		return files.Serve(os.Stdin, os.Stdout, readAccounts().names)
 	case len(args) > 0 && args[0] == wire.ToolProbe:
 		return probe(args[1:])
 	default:

@@ -57,7 +57,7 @@ func probe(ctx context.Context, u *units, entry ledger.Entry) error {
 	if err := errors.Join(err, theirs.Close()); err != nil {
 		return err
 	}
-	call, err := control.BeginOn(ctx, ours, &control.Task{Probe: true})
+	call, err := control.BeginOn(ctx, ours, &control.Task{Kind: control.TaskProbe})
 	if err != nil {
 		return err
 	}

@@ -17,12 +17,11 @@ import (
 const loopbackIndex = 1
 
 func configureNetwork(options Options) error {
-	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	kernel, err := openRouteSocket()
 	if err != nil {
-		return fmt.Errorf("open netlink: %w", err)
+		return err
 	}
-	defer unix.Close(fd)
-	kernel := routeSocket(fd)
+	defer unix.Close(int(kernel))
 	if err := kernel.linkUp(loopbackIndex, 0); err != nil {
 		return fmt.Errorf("bring up the loopback interface: %w", err)
 	}
@@ -55,7 +54,45 @@ func configureNetwork(options Options) error {
 	return nil
 }
 
-// routeSocket speaks the three rtnetlink requests that the init needs. A
+// ReplaceNetwork gives eth0 of a restored guest a new MAC, and the MTU, addresses
+// and gateways of options.
+func ReplaceNetwork(mac net.HardwareAddr, options Options) error {
+	kernel, err := openRouteSocket()
+	if err != nil {
+		return err
+	}
+	defer unix.Close(int(kernel))
+	device, err := net.InterfaceByName("eth0")
+	if err != nil {
+		return fmt.Errorf("find eth0: %w", err)
+	}
+	// A link that goes down loses its routes, neighbours and IPv6 addresses.
+	down := unix.IfInfomsg{Index: int32(device.Index), Change: unix.IFF_UP}
+	if err := kernel.request(unix.RTM_SETLINK, down, nil); err != nil {
+		return fmt.Errorf("take down eth0: %w", err)
+	}
+	if err := kernel.request(unix.RTM_SETLINK, down, map[uint16][]byte{unix.IFLA_ADDRESS: mac}); err != nil {
+		return fmt.Errorf("set the MAC address of eth0: %w", err)
+	}
+	// A request that names no address removes the first.
+	for err == nil {
+		err = kernel.request(unix.RTM_DELADDR, unix.IfAddrmsg{Family: unix.AF_INET, Index: uint32(device.Index)}, nil)
+	}
+	if !errors.Is(err, unix.EADDRNOTAVAIL) {
+		return fmt.Errorf("remove the old addresses of eth0: %w", err)
+	}
+	return configureNetwork(options)
+}
+
+func openRouteSocket() (routeSocket, error) {
+	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC, unix.NETLINK_ROUTE)
+	if err != nil {
+		return 0, fmt.Errorf("open netlink: %w", err)
+	}
+	return routeSocket(fd), nil
+}
+
+// routeSocket speaks the few rtnetlink requests that the init needs. A
 // netlink library would add its size to every image and its start-up to every
 // sandbox.
 type routeSocket int
@@ -92,7 +129,6 @@ func family(address netip.Addr) uint8 {
 	return unix.AF_INET6
 }
 
-// request takes attributes whose lengths are multiples of four.
 func (s routeSocket) request(kind uint16, message any, attributes map[uint16][]byte) error {
 	order := binary.NativeEndian
 	body, err := binary.Append(nil, order, message)
@@ -101,12 +137,13 @@ func (s routeSocket) request(kind uint16, message any, attributes map[uint16][]b
 	}
 	for key, value := range attributes {
 		body = order.AppendUint16(order.AppendUint16(body, uint16(unix.SizeofRtAttr+len(value))), key)
-		body = append(body, value...)
+		body = append(append(body, value...), make([]byte, -len(value)&3)...) // padded to four bytes
 	}
-	header, err := binary.Append(nil, order, unix.NlMsghdr{
-		Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind,
-		Flags: unix.NLM_F_REQUEST | unix.NLM_F_ACK | unix.NLM_F_CREATE | unix.NLM_F_EXCL,
-	})
+	flags := uint16(unix.NLM_F_REQUEST | unix.NLM_F_ACK)
+	if kind != unix.RTM_DELADDR { // to a deletion, these bits mean something else
+		flags |= unix.NLM_F_CREATE | unix.NLM_F_EXCL
+	}
+	header, err := binary.Append(nil, order, unix.NlMsghdr{Len: uint32(unix.SizeofNlMsghdr + len(body)), Type: kind, Flags: flags})
 	if err != nil {
 		return err
 	}

@@ -8,50 +8,106 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"strings"
-	"unicode"
+	"sync/atomic"
+	"time"
 
 	"github.com/hashicorp/yamux"
 )
 
-// ErrGone means that the connection to the guest ended.
-var ErrGone = errors.New("the sandbox stopped answering")
+// ErrOldInit refuses a call that the init of a sandbox is too old for.
+var ErrOldInit = errors.New("this sandbox's image has the init of an earlier sandfleet release, which cannot do that: " +
+	"run terraform apply to rebuild the image, then create a new sandbox")
 
 // Client is the host's end of the connection to one guest. It is safe for
 // concurrent use.
 type Client struct {
+	Calls
+	channel *channel
 	session *yamux.Session
+	// version is the init's, and zero until it has told.
+	version atomic.Int64
 }
 
 // NewClient takes over conn. It does not wait for the guest.
 func NewClient(conn io.ReadWriteCloser) (*Client, error) {
-	session, err := yamux.Client(&pingGuard{ReadWriteCloser: conn}, sessionConfig())
-	if err != nil {
+	c := &Client{channel: &channel{conn: conn}}
+	c.Calls = NewCalls(c.Open)
+	var err error
+	if c.session, err = yamux.Client(c.channel, sessionConfig()); err != nil {
 		return nil, err
 	}
 	// Only the host opens streams: one from the guest would pin host memory.
 	go func() {
-		if _, err := session.Accept(); err == nil {
-			_ = session.Close()
+		if _, err := c.session.Accept(); err == nil {
+			_ = c.session.Close()
 		}
 	}()
-	return &Client{session: session}, nil
+	return c, nil
 }
 
-// Close ends the connection, upon which the init stops the sandbox.
+// Close ends the connection.
 func (c *Client) Close() error { return c.session.Close() }
 
-// Done is closed once the connection has ended.
+// Done is closed once the connection has ended, or the guest is suspended.
 func (c *Client) Done() <-chan struct{} { return c.session.CloseChan() }
 
-// Setup prepares the guest. It must be the first call, and its return means
+// Version is that of the guest's init, once Setup or Resume has returned.
+func (c *Client) Version() int { return int(c.version.Load()) }
+
+// Setup prepares a new guest. It must be the first call, and its return means
 // that the sandbox is ready.
 func (c *Client) Setup(ctx context.Context, setup Setup) (Identity, error) {
-	setup.Entropy = make([]byte, 64)
-	_, _ = rand.Read(setup.Entropy) // never fails
+	setup.Entropy = entropy()
 	reply, err := c.call(ctx, Request{Setup: &setup})
+	if err != nil {
+		return Identity{}, err
+	}
+	c.version.Store(int64(max(reply.Version, 1)))
+	if setup.AllowRoot && c.Version() == 1 {
+		return Identity{}, fmt.Errorf("allow_root: %w", ErrOldInit)
+	}
 	reply.Identity.Home = printable(reply.Identity.Home)
-	return reply.Identity, err
+	return reply.Identity, nil
+}
+
+// Sync has the guest write its files to its disk.
+func (c *Client) Sync(ctx context.Context) error {
+	_, err := c.call(ctx, Request{Sync: &struct{}{}})
+	return err
+}
+
+// Suspend prepares the guest for a checkpoint, and ends this Client. It syncs,
+// and freezes the workload where the guest can. Calls in progress are cut, which
+// kills the commands that are not detached.
+//
+// After a nil return, nothing is in flight and the connection is still open. A
+// new Client continues with [Client.Resume], on that connection or on the one of
+// a restored copy. After an error, Resume on this Client undoes it, unless Done.
+func (c *Client) Suspend(ctx context.Context) error {
+	if _, err := c.call(ctx, Request{Suspend: &struct{}{}}); err != nil {
+		return err
+	}
+	defer context.AfterFunc(ctx, func() { _ = c.channel.conn.Close() })()
+	c.channel.sendEnd()
+	<-c.Done()
+	if !c.channel.quiet() {
+		return gone(errors.New("it did not finish suspending"))
+	}
+	return nil
+}
+
+// Resume takes the place of Setup for a guest that was suspended.
+func (c *Client) Resume(ctx context.Context, resume Resume) error {
+	resume.Entropy, resume.Time = entropy(), time.Now()
+	reply, err := c.call(ctx, Request{Resume: &resume})
+	c.version.Store(int64(reply.Version))
+	return err
+}
+
+func entropy() []byte {
+	seed := make([]byte, 64)
+	_, _ = rand.Read(seed) // never fails
+	return seed
 }
 
 // AddSecret places a secret in the guest's memory.
@@ -63,101 +119,79 @@ func (c *Client) AddSecret(ctx context.Context, secret Secret) error {
 	return err
 }
 
-// Limits reports the limits hit since the sandbox started.
-func (c *Client) Limits(ctx context.Context) (Hits, error) {
-	reply, err := c.call(ctx, Request{Limits: &struct{}{}})
-	return reply.Hits, err
+// Trust has the workload trust the PEM certificates beside the image's roots,
+// in place of those of an earlier call. The files in TrustDir change at once.
+// The variables that name them reach the commands started after the first call.
+func (c *Client) Trust(ctx context.Context, certificates []byte) error {
+	certificates = append([]byte{}, certificates...) // nil would travel as no call at all
+	_, err := c.call(ctx, Request{Trust: &certificates})
+	return err
+}
+
+// Usage reports what the guest is doing.
+func (c *Client) Usage(ctx context.Context) (Usage, error) {
+	reply, err := c.call(ctx, Request{Usage: &struct{}{}})
+	return reply.Usage, err
+}
+
+// FreeMemory kills the workload's largest process, as a kernel that has run out
+// of memory would, unless it holds fewer than atLeast bytes. It returns once
+// the process has ended, and says whether there was one.
+func (c *Client) FreeMemory(ctx context.Context, atLeast int64) (bool, error) {
+	reply, err := c.call(ctx, Request{FreeMemory: &atLeast})
+	return reply.PID != 0, err
 }
 
 // Stat follows links, and takes a relative path from the working directory.
 func (c *Client) Stat(ctx context.Context, path string) (FileKind, error) {
-	reply, err := c.call(ctx, Request{Stat: &path})
+	reply, err := c.call(ctx, Request{Stat: new(Text(path))})
 	return reply.Kind, err
 }
 
-func (c *Client) call(ctx context.Context, request Request) (Reply, error) {
-	x, err := c.open(ctx, request)
+// Open is the Client's [Opener]. It returns when ctx ends even if the guest has
+// stopped reading, which blocks yamux's writes until the connection is closed.
+func (c *Client) Open(ctx context.Context, request Request) (net.Conn, error) {
+	request.Format = request.Needs()
+	if version := c.Version(); version != 0 && version < request.Format {
+		return nil, ErrOldInit
+	}
+	payload, err := json.Marshal(request)
 	if err != nil {
-		return Reply{}, err
+		return nil, err
 	}
-	go func() { _ = x.stream.Close() }() // Close can block on a guest that has stopped reading.
-	return x.reply, nil
-}
-
-// exchange is a stream whose request has been answered.
-type exchange struct {
-	stream net.Conn
-	frames *Framer
-	reply  Reply
-}
-
-// open returns when ctx ends even if the guest has stopped reading, which
-// blocks yamux's writes until the connection is closed.
-func (c *Client) open(ctx context.Context, request Request) (exchange, error) {
-	type outcome struct {
-		exchange
-		err error
+	if len(payload) > MaxRequest {
+		return nil, &Error{Code: NotExecutable, Message: "the command line and environment are too long"}
 	}
-	done := make(chan outcome)
+	var opened net.Conn
+	sent := make(chan error)
 	go func() {
-		x, err := c.send(request)
+		var err error
+		opened, err = c.send(payload)
 		select {
-		case done <- outcome{x, err}:
+		case sent <- err:
 		case <-ctx.Done():
 			if err == nil {
-				_ = x.stream.Close() // which kills a command that started too late
+				_ = opened.Close() // which kills a command that started too late
 			}
 		}
 	}()
 	select {
-	case o := <-done:
-		return o.exchange, o.err
+	case err := <-sent:
+		return opened, err
 	case <-ctx.Done():
-		return exchange{}, context.Cause(ctx)
+		return nil, context.Cause(ctx)
 	}
 }
 
-func (c *Client) send(request Request) (exchange, error) {
-	request.Format = Version
-	payload, err := json.Marshal(request)
+func (c *Client) send(request []byte) (net.Conn, error) {
+	raw, err := c.session.Open()
 	if err != nil {
-		return exchange{}, err
+		return nil, gone(err)
 	}
-	if len(payload) > MaxRequest {
-		return exchange{}, &Error{Code: NotExecutable, Message: "the command line and environment are too long"}
+	opened := &stream{Conn: raw}
+	if err := NewFramer(opened, 0).Write(FrameRequest, request); err != nil {
+		_ = opened.Close()
+		return nil, gone(err)
 	}
-	stream, err := c.session.Open()
-	if err != nil {
-		return exchange{}, gone(err)
-	}
-	x := exchange{stream: stream, frames: NewFramer(stream, MaxChunk)}
-	if err = x.frames.Write(FrameRequest, payload); err == nil {
-		err = x.frames.ReadJSON(FrameReply, &x.reply)
-	}
-	switch {
-	case err != nil:
-		err = gone(err)
-	case x.reply.Error != nil:
-		err = &Error{Code: x.reply.Error.Code, Message: printable(x.reply.Error.Message)}
-	default:
-		return x, nil
-	}
-	_ = stream.Close()
-	return exchange{}, err
-}
-
-func gone(cause error) error {
-	return fmt.Errorf("%w: %s", ErrGone, printable(cause.Error()))
-}
-
-const maxMessage = 1024
-
-// printable makes a guest's text safe to show on one line of a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsPrint(r) {
-			return r
-		}
-		return ' '
-	}, strings.TrimSpace(text[:min(len(text), maxMessage)]))
+	return opened, nil
 }

@@ -20,7 +20,9 @@ import (
 func connect(t *testing.T, script func(request wire.Request, frames *wire.Framer)) (*wire.Client, *yamux.Session) {
 	t.Helper()
 	hostEnd, guestEnd := net.Pipe()
-	guest, err := wire.Listen(guestEnd)
+	config := yamux.DefaultConfig()
+	config.EnableKeepAlive, config.LogOutput = false, io.Discard
+	guest, err := yamux.Server(guestEnd, config)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -48,7 +50,7 @@ func TestArgumentsNeedNotBeUTF8(t *testing.T) {
 	client, _ := connect(t, func(request wire.Request, _ *wire.Framer) { received <- request })
 	args := wire.Strings{"printf", "", "\xff\xfe"}
 	_, _ = client.Start(t.Context(), wire.Command{Args: args}, wire.Stdio{})
-	if request := <-received; !slices.Equal(request.Start.Args, args) || request.Format != wire.Version {
+	if request := <-received; !slices.Equal(request.Start.Args, args) || request.Format != 1 {
 		t.Errorf("the guest got %q in format %d", request.Start.Args, request.Format)
 	}
 }
@@ -107,7 +109,7 @@ func TestGuestThatOpensAStreamIsCutOff(t *testing.T) {
 	client, guest := connect(t, nil)
 	_, _ = guest.Open()
 	<-client.Done()
-	if _, err := client.Limits(t.Context()); !errors.Is(err, wire.ErrGone) {
+	if _, err := client.Usage(t.Context()); !errors.Is(err, wire.ErrGone) {
 		t.Errorf("got %v, want ErrGone", err)
 	}
 }

@@ -3,11 +3,10 @@ package wire
 import (
 	"encoding/binary"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
-
-	"github.com/hashicorp/yamux"
 )
 
 // FrameType says what a frame holds.
@@ -17,10 +16,11 @@ type FrameType byte
 const (
 	FrameRequest FrameType = iota + 1
 	FrameReply
-	FrameStdin // an empty one is the end of input
-	FrameStdout
+	FrameStdin  // data for the guest; an empty one is the end of it
+	FrameStdout // data from the guest; on a connection, an empty one is the end of it
 	FrameStderr
 	FrameExit
+	FrameItem // one element of a list, or one event
 )
 
 // Bounds on the payload of a frame.
@@ -44,6 +44,12 @@ type Framer struct {
 // NewFramer refuses incoming frames of more than limit bytes.
 func NewFramer(stream io.ReadWriter, limit uint32) *Framer {
 	return &Framer{stream: stream, limit: limit}
+}
+
+// Answer sends a Reply, with err as its refusal.
+func (f *Framer) Answer(reply Reply, err error) error {
+	reply.Error = refusal(err)
+	return f.WriteJSON(FrameReply, reply)
 }
 
 // Read returns the next frame. The payload is valid until the next call.
@@ -92,45 +98,63 @@ func (f *Framer) WriteJSON(kind FrameType, message any) error {
 	return f.Write(kind, payload)
 }
 
-// Strings travel as bytes, because arguments and variables need not be UTF-8
-// and JSON would replace what is not.
-type Strings []string
-
-// MarshalJSON implements json.Marshaler.
-func (s Strings) MarshalJSON() ([]byte, error) {
-	raw := make([][]byte, len(s))
-	for i, text := range s {
-		raw[i] = []byte(text)
-	}
-	return json.Marshal(raw)
+// WriteFrom sends all of source as frames, none of them empty. A failure of
+// the stream, as opposed to one of source, is ErrGone.
+func (f *Framer) WriteFrom(kind FrameType, source io.Reader) error {
+	return Chunks(source, func(frame []byte) error {
+		frame[0] = byte(kind)
+		binary.BigEndian.PutUint32(frame[1:], uint32(len(frame)-headerSize))
+		if _, err := f.stream.Write(frame); err != nil {
+			return gone(err)
+		}
+		return nil
+	}, headerSize)
 }
 
-// UnmarshalJSON implements json.Unmarshaler.
-func (s *Strings) UnmarshalJSON(data []byte) error {
-	var raw [][]byte
-	if err := json.Unmarshal(data, &raw); err != nil {
+// ReadInto writes the data frames that arrive to w, up to the empty one. A
+// failure of the stream, as opposed to one of w, is ErrGone.
+func (f *Framer) ReadInto(w io.Writer) error {
+	for {
+		_, data, err := f.Read()
+		if err != nil {
+			return gone(err)
+		}
+		if len(data) == 0 {
+			return nil
+		}
+		if _, err := w.Write(data); err != nil {
+			return err
+		}
+	}
+}
+
+// Chunks passes what source yields to use, each time after spare unused bytes,
+// until the end of source. Its buffer starts small and grows only while reads
+// fill it, so hundreds of quiet streams take little memory.
+func Chunks(source io.Reader, use func([]byte) error, spare int) error {
+	buffer := make([]byte, spare+MaxChunk/64)
+	for {
+		n, err := source.Read(buffer[spare:])
+		if n > 0 {
+			if err := use(buffer[:spare+n]); err != nil {
+				return err
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		if spare+n == len(buffer) && n < MaxChunk {
+			buffer = make([]byte, spare+4*n)
+		}
+	}
+}
+
+// Copy is io.Copy with the small buffer of [Chunks].
+func Copy(w io.Writer, source io.Reader) error {
+	return Chunks(source, func(chunk []byte) error {
+		_, err := w.Write(chunk)
 		return err
-	}
-	*s = make(Strings, len(raw))
-	for i, text := range raw {
-		(*s)[i] = string(text)
-	}
-	return nil
-}
-
-// Listen is the guest's end of conn: it accepts the streams that a Client opens.
-func Listen(conn io.ReadWriteCloser) (*yamux.Session, error) {
-	return yamux.Server(conn, sessionConfig())
-}
-
-// sessionConfig turns off yamux's own timers. A guest that is starved of CPU
-// is slow, not dead, and an idle one should not be woken.
-func sessionConfig() *yamux.Config {
-	config := yamux.DefaultConfig()
-	config.EnableKeepAlive = false
-	config.ConnectionWriteTimeout = 1<<63 - 1
-	config.StreamOpenTimeout = 0
-	config.StreamCloseTimeout = 0
-	config.LogOutput = io.Discard
-	return config
+	}, 0)
 }

@@ -2,18 +2,24 @@
 // and the host's client for it.
 //
 // One byte stream carries everything. It is multiplexed with yamux, and only
-// the host opens streams. Each stream starts with a [Request] frame, which the
-// guest answers with a [Reply] frame. The stream of a started command then
-// carries its stdio and ends with its [Exit].
+// the host opens streams. Each stream is one call: it starts with a [Request]
+// frame, which the guest answers with a [Reply] frame. A call that carries data
+// then goes on in both directions, and the guest ends it with an [Exit] or with
+// a second Reply. So a call that was cut short never looks complete.
 //
 // The guest runs untrusted code, so the client bounds every frame and strips
-// control characters from the guest's messages. Only command output and
-// archives pass through as they are.
+// control characters from the guest's messages. Command output, file contents
+// and file names pass through as they are.
 package wire
 
-// Version is the protocol's version. An image keeps the init it was built
-// with, so the init refuses a request of any other version.
-const Version = 1
+import (
+	"net/netip"
+	"time"
+)
+
+// Version is the protocol's version. An image keeps the init that it was built
+// with, so a host also meets inits of version 1.
+const Version = 2
 
 // Places in a guest that both sides know.
 const (
@@ -21,31 +27,70 @@ const (
 	InitPath = "/.sandfleet/init"
 	// SecretsDir holds one file per secret, in memory.
 	SecretsDir = "/run/secrets"
+	// TrustDir holds the certificates of [Client.Trust], in memory.
+	TrustDir = "/.sandfleet/trust"
 	// VsockPort is the host's port that the init of a microVM connects to.
 	VsockPort = 1024
 )
 
 // Request opens a stream. Exactly one of its pointers is set.
 type Request struct {
-	Format  int      `json:"format"`
+	// Format is the oldest version of the init that understands the request.
+	Format int `json:"format"`
+
 	Setup   *Setup   `json:"setup,omitempty"`
 	Secret  *Secret  `json:"secret,omitempty"`
 	Start   *Command `json:"start,omitempty"`
 	Control *Control `json:"control,omitempty"`
-	Stat    *string  `json:"stat,omitempty"`
+	Stat    *Text    `json:"stat,omitempty"`
 	// MakeDir creates a missing directory and gives it to the sandbox's user.
-	MakeDir *string `json:"make_dir,omitempty"`
-	// Limits asks which limits have been hit.
-	Limits *struct{} `json:"limits,omitempty"`
+	MakeDir *Text `json:"make_dir,omitempty"`
+
+	// The calls below came with version 2.
+	Attach *Attach   `json:"attach,omitempty"`
+	Input  *Selector `json:"input,omitempty"`
+	List   *struct{} `json:"list,omitempty"`
+	Dial   *uint16   `json:"dial,omitempty"`
+	File   *FileCall `json:"file,omitempty"`
+	Env    *Strings  `json:"env,omitempty"`
+	Trust  *[]byte   `json:"trust,omitempty"`
+	Usage  *struct{} `json:"usage,omitempty"`
+	// FreeMemory kills the largest process, if it holds that many bytes or more.
+	FreeMemory *int64    `json:"free_memory,omitempty"`
+	Sync       *struct{} `json:"sync,omitempty"`
+	Suspend    *struct{} `json:"suspend,omitempty"`
+	Resume     *Resume   `json:"resume,omitempty"`
+}
+
+// Needs returns the oldest version of the init that carries out all of the
+// request. Version 1 ignores fields that it does not know, but refuses a higher
+// Format. Setup always goes as version 1, and its Reply tells the version.
+func (r Request) Needs() int {
+	switch {
+	case r.Setup != nil, r.Secret != nil,
+		r.Start != nil && r.Start.FitsVersion1(),
+		r.Control != nil && r.Control.Command == Selector{} && !r.Control.CloseInput,
+		r.Stat != nil && r.Stat.IsUTF8(),
+		r.MakeDir != nil && r.MakeDir.IsUTF8():
+		return 1
+	}
+	return Version
 }
 
 // Reply answers a Request.
 type Reply struct {
-	Error    *Error   `json:"error,omitempty"`
+	Error *Error `json:"error,omitempty"`
+	// Version answers Setup and Resume. An init of version 1 leaves it out.
+	Version  int      `json:"version,omitempty"`
 	Identity Identity `json:"identity,omitzero"`
-	Process  uint64   `json:"process,omitempty"`
-	Kind     FileKind `json:"kind,omitempty"`
-	Hits     Hits     `json:"hits,omitzero"`
+	// Process is the ID of the command that was started or attached to.
+	Process uint64 `json:"process,omitempty"`
+	PID     int    `json:"pid,omitempty"`
+	// Offset is where in a command's output the frames that follow begin.
+	Offset int64    `json:"offset,omitempty"`
+	Kind   FileKind `json:"kind,omitempty"`
+	Entry  Entry    `json:"entry,omitzero"`
+	Usage  Usage    `json:"usage,omitzero"`
 }
 
 // Setup prepares a guest, once, before anything runs in it. The init reads the
@@ -63,6 +108,55 @@ type Setup struct {
 	Pids int `json:"pids,omitempty"`
 	// Entropy is mixed into the guest's random state. The client fills it in.
 	Entropy []byte `json:"entropy,omitempty"`
+
+	// Traits is required from version 2.
+	Traits *Traits `json:"traits,omitempty"`
+	// AllowRoot lets calls name another user, and set-user-ID programs work.
+	AllowRoot bool `json:"allow_root,omitempty"`
+}
+
+// Traits tell the init what it runs on. The runtime's driver chooses them.
+type Traits struct {
+	// OwnKernel means a Linux kernel that serves this guest alone. The init then
+	// keeps its entropy, clock and addresses, and seals its settings.
+	OwnKernel bool `json:"own_kernel,omitempty"`
+	// Cgroup is how the init limits the workload.
+	Cgroup Cgroup `json:"cgroup,omitempty"`
+	// CoveredTmp means that the runtime mounts a tmpfs over an empty /tmp. The
+	// init removes it, since the disk limit would not reach it.
+	CoveredTmp bool `json:"covered_tmp,omitempty"`
+	// SilentResize means that resizing a terminal raises no SIGWINCH.
+	SilentResize bool `json:"silent_resize,omitempty"`
+}
+
+// Cgroup is a kind of cgroup filesystem that a guest can mount.
+type Cgroup string
+
+// The kinds. Without one, only the host limits the workload.
+const (
+	// CgroupV2 limits memory and processes, and counts the hits of both.
+	CgroupV2 Cgroup = "v2"
+	// CgroupV1Pids limits processes only, and counts nothing.
+	CgroupV1Pids Cgroup = "v1_pids"
+)
+
+// Resume gives a suspended guest its place in the world, which may be a new one.
+type Resume struct {
+	Hostname string `json:"hostname"`
+	Resolver string `json:"resolver,omitempty"`
+	// Network is nil for a guest with none. Only a guest with its own kernel uses it.
+	Network *Network `json:"network,omitempty"`
+	// The client fills in Entropy and Time.
+	Entropy []byte    `json:"entropy,omitempty"`
+	Time    time.Time `json:"time"`
+}
+
+// Network is the configuration of a guest's interface.
+type Network struct {
+	MAC       string         `json:"mac"`
+	MTU       int            `json:"mtu"`
+	Addresses []netip.Prefix `json:"addresses"`
+	Gateways  []netip.Addr   `json:"gateways"`
 }
 
 // Identity is who the workload runs as.
@@ -81,79 +175,21 @@ type Secret struct {
 // MaxSecret is the size of the largest secret.
 const MaxSecret = 1 << 20
 
-// Command is a program to run as the sandbox's user.
-type Command struct {
-	// Args is the whole command line. Empty means the image's entrypoint and
-	// command.
-	Args Strings `json:"args,omitempty"`
-	// Env holds NAME=value entries that override those of Setup.
-	Env Strings `json:"env,omitempty"`
-	// Dir is the working directory. Empty means the image's, or else home.
-	Dir string `json:"dir,omitempty"`
-	// Terminal asks for a terminal of that size, whose output goes to stdout.
-	Terminal *Size `json:"terminal,omitempty"`
-}
-
-// Size is a terminal's size in characters.
-type Size struct {
-	Rows uint16 `json:"rows"`
-	Cols uint16 `json:"cols"`
-}
-
-// Control acts on a running command. It travels on a stream of its own, so
-// that input which the command does not read cannot hold up a signal.
-type Control struct {
-	Process uint64 `json:"process"`
-	// Signal is a Linux signal number, sent to the command's process group.
-	Signal int   `json:"signal,omitempty"`
-	Resize *Size `json:"resize,omitempty"`
-	// Abandon names an output, FrameStdout or FrameStderr, that nobody reads
-	// any more. The command's next write to it raises SIGPIPE.
-	Abandon FrameType `json:"abandon,omitempty"`
-}
-
-// Exit is how a command ended.
-type Exit struct {
-	// Code is the exit status as a shell reports it: 128 plus the signal for a
-	// command that a signal ended.
-	Code   int `json:"code"`
-	Signal int `json:"signal,omitempty"`
-	// Hits are the limits that were run into while the command ran.
+// Usage is the guest's own account of itself, so a workload can falsify it.
+type Usage struct {
+	// Commands counts those that still run, and Processes all but the init.
+	Commands  int `json:"commands"`
+	Processes int `json:"processes"`
+	// The sizes are in bytes. Disk is the writable layer.
+	MemoryUsed int64 `json:"memory_used"`
+	DiskUsed   int64 `json:"disk_used"`
+	// Hits are the limits hit since the sandbox started.
 	Hits Hits `json:"hits,omitzero"`
 }
 
-// Hits are the limits that the guest saw its workload run into. Under gVisor
-// the host enforces the memory limit, so the guest never reports that one.
+// Hits are the limits that the guest saw its workload run into.
 type Hits struct {
 	Memory bool `json:"memory,omitempty"`
 	Pids   bool `json:"pids,omitempty"`
 	Disk   bool `json:"disk,omitempty"`
 }
-
-// FileKind is what a path in the guest leads to.
-type FileKind string
-
-// The kinds of file.
-const (
-	Missing   FileKind = "missing"
-	Directory FileKind = "directory"
-	File      FileKind = "file"
-)
-
-// Error is a refusal by the guest. Any other error from a Client means that
-// the guest is gone or broke the protocol.
-type Error struct {
-	Code    ErrorCode `json:"code,omitempty"`
-	Message string    `json:"message"`
-}
-
-func (e *Error) Error() string { return e.Message }
-
-// ErrorCode marks the refusals that a shell reports with an exit code of their own.
-type ErrorCode string
-
-// The codes of a command that could not start.
-const (
-	NotFound      ErrorCode = "not_found"      // a shell's 127
-	NotExecutable ErrorCode = "not_executable" // a shell's 126
-)

@@ -2,22 +2,21 @@ package wire
 
 import (
 	"context"
-	"encoding/json"
-	"fmt"
+	"errors"
 	"io"
 )
 
 const sigkill = 9
 
 // Stdio connects a command. A nil Stdin is empty, and a nil output discards.
-// Nothing is buffered. When a write to an output fails, the command gets
-// SIGPIPE, as it would on a local pipe.
+// When a write to an output fails, the command gets SIGPIPE, as it would on a
+// local pipe.
 type Stdio struct {
 	Stdin          io.Reader
 	Stdout, Stderr io.Writer
 }
 
-// Process is a command that has started in the guest.
+// Process is a command that is not detached: it ends with its caller.
 type Process struct {
 	client *Client
 	id     uint64
@@ -31,18 +30,26 @@ type Process struct {
 //
 // Stdin is read until it ends or a read returns after the command has ended.
 func (c *Client) Start(ctx context.Context, command Command, stdio Stdio) (*Process, error) {
-	x, err := c.open(ctx, Request{Start: &command})
+	command.Detached = false
+	output, err := c.openOutput(ctx, Request{Start: &command}, 0)
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{client: c, id: x.reply.Process, done: make(chan struct{})}
+	output.x.outlive() // a killed command still reports its exit
+	p := &Process{client: c, id: output.ID, done: make(chan struct{})}
 	stop := context.AfterFunc(ctx, func() { _ = p.Signal(context.WithoutCancel(ctx), sigkill) })
-	go sendInput(x.frames, stdio.Stdin)
 	go func() {
-		p.exit, p.err = p.receive(ctx, x.frames, stdio)
+		// The output reports a broken stream.
+		if stdio.Stdin != nil {
+			_ = output.x.frames.WriteFrom(FrameStdin, stdio.Stdin)
+		}
+		_ = output.x.frames.Write(FrameStdin, nil)
+	}()
+	go func() {
+		p.exit, p.err = p.receive(ctx, output, stdio)
 		stop()
 		close(p.done)
-		_ = x.stream.Close()
+		output.Close()
 	}()
 	return p, nil
 }
@@ -70,67 +77,29 @@ func (p *Process) Wait(ctx context.Context) (Exit, error) {
 // Signal sends a Linux signal to the command's process group. After the
 // command has ended it does nothing.
 func (p *Process) Signal(ctx context.Context, signal int) error {
-	return p.control(ctx, Control{Signal: signal})
+	return p.client.control(ctx, Control{Process: p.id, Signal: signal})
 }
 
 // Resize changes the size of the command's terminal, if it has one.
 func (p *Process) Resize(ctx context.Context, size Size) error {
-	return p.control(ctx, Control{Resize: &size})
+	return p.client.control(ctx, Control{Process: p.id, Resize: &size})
 }
 
-func (p *Process) control(ctx context.Context, control Control) error {
-	control.Process = p.id
-	_, err := p.client.call(ctx, Request{Control: &control})
-	return err
-}
-
-func sendInput(frames *Framer, input io.Reader) {
-	if input != nil {
-		chunk := make([]byte, MaxChunk)
-		for {
-			n, err := input.Read(chunk)
-			if n > 0 && frames.Write(FrameStdin, chunk[:n]) != nil {
-				return
-			}
-			if err != nil {
-				break
-			}
-		}
-	}
-	_ = frames.Write(FrameStdin, nil) // receive reports a broken stream
-}
-
-func (p *Process) receive(ctx context.Context, frames *Framer, stdio Stdio) (Exit, error) {
-	outputs := map[FrameType]io.Writer{FrameStdout: stdio.Stdout, FrameStderr: stdio.Stderr}
+func (p *Process) receive(ctx context.Context, output *Output, stdio Stdio) (Exit, error) {
+	writers := map[FrameType]io.Writer{FrameStdout: stdio.Stdout, FrameStderr: stdio.Stderr}
 	for {
-		kind, payload, err := frames.Read()
-		if err != nil {
-			return Exit{}, gone(err)
+		kind, data, err := output.Next()
+		switch {
+		case errors.Is(err, io.EOF):
+			return *output.Exit, nil
+		case err != nil:
+			return Exit{}, err
+		case writers[kind] == nil:
+			continue
 		}
-		switch kind {
-		case FrameStdout, FrameStderr:
-			if outputs[kind] == nil {
-				continue
-			}
-			if _, err := outputs[kind].Write(payload); err != nil {
-				outputs[kind] = nil
-				go func() { _ = p.control(ctx, Control{Abandon: kind}) }()
-			}
-		case FrameExit:
-			return decodeExit(payload)
-		default:
-			return Exit{}, gone(fmt.Errorf("unexpected frame of type %d", kind))
+		if _, err := writers[kind].Write(data); err != nil {
+			writers[kind] = nil
+			go func() { _ = p.client.control(ctx, Control{Process: p.id, Abandon: kind}) }()
 		}
 	}
-}
-
-func decodeExit(payload []byte) (Exit, error) {
-	var exit Exit
-	if err := json.Unmarshal(payload, &exit); err != nil {
-		return Exit{}, gone(err)
-	}
-	if exit.Code < 0 || exit.Code > 255 || exit.Signal < 0 || exit.Signal > 64 {
-		return Exit{}, gone(fmt.Errorf("impossible exit status %d, signal %d", exit.Code, exit.Signal))
-	}
-	return exit, nil
 }

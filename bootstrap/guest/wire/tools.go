@@ -15,13 +15,14 @@ const (
 	ToolPack   = "pack"
 	ToolUnpack = "unpack"
 	ToolProbe  = "probe"
+	ToolFiles  = "files"
 )
 
 // CopyIn unpacks a tar archive into dir as the sandbox's user. A missing dir
 // is created and given to that user, wherever it is. A relative one is taken
 // from the working directory.
 func (c *Client) CopyIn(ctx context.Context, dir string, archive io.Reader) error {
-	if _, err := c.call(ctx, Request{MakeDir: &dir}); err != nil {
+	if _, err := c.call(ctx, Request{MakeDir: new(Text(dir))}); err != nil {
 		return err
 	}
 	// To the guest a failed read is the end of input, and an archive cut between

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -39,6 +40,8 @@ func (vm *microVM) watch() {
 }
 
 func (vm *microVM) Stream() io.ReadWriteCloser { return vm.stream }
+
+func (*microVM) Traits() wire.Traits { return wire.Traits{OwnKernel: true, Cgroup: wire.CgroupV2} }
 
 func (vm *microVM) Kill() {
 	vm.killed.Store(true)

@@ -88,7 +88,7 @@ func arguments(config machine.Config, platform string) []string {
 	if config.Link != nil {
 		network = "sandbox"
 	}
-	return []string{
+	flags := []string{
 		"--root=" + filepath.Join(config.Dir, stateDir),
 		"--platform=" + platform,
 		"--network=" + network,
@@ -101,9 +101,9 @@ func arguments(config machine.Config, platform string) []string {
 		"--overlay2=root:" + overlay(config),
 		"--pod-init-config=" + filepath.Join(config.Dir, sessionFile),
 		"--panic-log=/dev/stderr",
-		"run",
-		"--bundle=" + config.Dir,
-		"--pass-fd=3:3",
-		config.ID,
 	}
+	if config.AllowRoot {
+		flags = append(flags, "--allow-suid") // an error to releases before September 2025
+	}
+	return append(flags, "run", "--bundle="+config.Dir, "--pass-fd=3:3", config.ID)
 }

@@ -42,7 +42,7 @@ func describe(config machine.Config) specs.Spec {
 				Effective: initCapabilities,
 				Permitted: initCapabilities,
 			},
-			NoNewPrivileges: true,
+			NoNewPrivileges: !config.AllowRoot,
 		},
 		Mounts: mounts(config),
 		Linux: &specs.Linux{

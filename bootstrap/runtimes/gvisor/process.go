@@ -9,12 +9,12 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -39,9 +39,11 @@ func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*pr
 	p := &process{cmd: cmd, stream: os.NewFile(uintptr(ends[0]), "stream"), sink: sink, ended: make(chan error, 1)}
 
 	cmd.Env, cmd.Dir = []string{}, "/"
-	// All three are pipes, because runsc gives its standard files to nobody
+	// The init's connection is standard input, which a checkpoint can restore.
+	// The outputs are pipes, because runsc gives its standard files to nobody
 	// and would do that to /dev/null.
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(""), &p.log, &p.log
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = guest, &p.log, &p.log
+	// An init of version 1 looks for the connection here, and a later one closes it.
 	cmd.ExtraFiles = []*os.File{guest}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	// The pipes close when the last of runsc's children has died.
@@ -66,6 +68,10 @@ func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*pr
 }
 
 func (p *process) Stream() io.ReadWriteCloser { return p.stream }
+
+func (*process) Traits() wire.Traits {
+	return wire.Traits{Cgroup: wire.CgroupV1Pids, CoveredTmp: true, SilentResize: true}
+}
 
 func (p *process) Kill() { _ = p.cmd.Process.Kill() }
 

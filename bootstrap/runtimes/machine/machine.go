@@ -11,6 +11,7 @@ import (
 	"io"
 	"os/exec"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -35,6 +36,9 @@ type Drivers map[spec.Kind]Driver
 type Machine interface {
 	// Stream carries the wire protocol to the guest init.
 	Stream() io.ReadWriteCloser
+
+	// Traits are what the guest init is told that it runs on.
+	Traits() wire.Traits
 
 	// Wait blocks until the machine has stopped and its evidence has been
 	// delivered. The error holds the runtime's own account of an abnormal
@@ -61,6 +65,8 @@ type Config struct {
 
 	Limits Limits
 	Mounts []Mount
+	// AllowRoot needs set-user-ID programs to work in the guest.
+	AllowRoot bool
 
 	// Netns is the path of a network namespace made for this machine. It is
 	// always set, and holds only a loopback interface when Link is nil.

@@ -3,14 +3,13 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
@@ -22,13 +21,22 @@ const (
 	restartPatience = 5 * time.Second
 	redialInterval  = 20 * time.Millisecond
 	maxAttempts     = 3
+
+	// readPatience is how long the daemon may leave a request without a task unread.
+	readPatience = time.Minute
+	// timeoutGrace is how long past a task's timeout its caller waits for the
+	// supervisor to report that timeout.
+	timeoutGrace = 5 * time.Second
+	// outputGrace is how long the output of a task that was cut short gets to drain.
+	outputGrace = time.Second
 )
 
 // A Call is a request that has had its first answer.
 type Call struct {
-	conn  Conn
-	reply Reply
-	files []*os.File
+	conn    Conn
+	reply   Reply
+	files   []*os.File
+	timeout time.Duration
 	// steering keeps concurrent messages apart.
 	steering sync.Mutex
 }
@@ -37,6 +45,11 @@ type Call struct {
 // runs before the first answer, so a request that loses its connection until
 // then is safe to repeat.
 func Begin(ctx context.Context, request Request, task *Task) (*Call, error) {
+	if task != nil {
+		if _, whole := task.inFirstFormat(); !whole {
+			request.Protocol = Protocol
+		}
+	}
 	request.Format = request.OldestFormat()
 	for attempt := 1; ; attempt++ {
 		conn, err := dialDaemon(ctx)
@@ -51,24 +64,52 @@ func Begin(ctx context.Context, request Request, task *Task) (*Call, error) {
 	}
 }
 
-var errNoAnswer = errors.New("the agent closed the connection")
+var (
+	errNoAnswer       = errors.New("the agent closed the connection")
+	errNoFiles        = errors.New("the sandbox's descriptors did not arrive: is this process out of file descriptors?")
+	errSupervisorDied = spec.Fail("wait for the sandbox", errors.New("the sandbox's supervisor died, and the sandbox with it"),
+		"Read `journalctl -u 'sandfleet*'`.")
+)
 
 // BeginOn takes over a connection that is past its request.
 func BeginOn(ctx context.Context, conn Conn, task *Task) (*Call, error) {
+	ctx, giveUp := context.WithCancelCause(ctx)
+	defer giveUp(nil)
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
-	if task != nil {
+	// A boot may take long and does not count towards a timeout, so only what
+	// nobody has read is given up on.
+	unlessRead := func(patience time.Duration, why error) *time.Timer {
+		return time.AfterFunc(patience, func() {
+			if conn.hasUnread() {
+				giveUp(why)
+			}
+		})
+	}
+	call := &Call{conn: conn}
+	if task == nil {
+		defer unlessRead(readPatience, Endf(Failed, "the agent does not answer: run `systemctl restart %s`", layout.Service)).Stop()
+	} else {
+		if call.timeout = task.Timeout; call.timeout > 0 {
+			defer unlessRead(call.timeout+timeoutGrace, call.overdue("the agent did not answer")).Stop()
+		}
 		// A refusal may have closed the connection, and is still there to read.
-		if err := conn.Send(task); errors.Is(err, errTooLarge) {
+		if err := conn.Send(task); errors.Is(err, ErrTooLarge) {
 			return nil, errors.Join(err, conn.Close())
 		}
 	}
-	call := &Call{conn: conn}
 	var err error
 	if call.files, err = conn.ReceiveFiles(&call.reply); err != nil {
 		call.Close()
-		return nil, lost(err)
+		return nil, cause(ctx, lost(err))
 	}
 	return call, nil
+}
+
+// cause prefers the reason that ctx ended to err, its symptom.
+func cause(ctx context.Context, err error) error { return cmp.Or(context.Cause(ctx), err) }
+
+func (c *Call) overdue(detail string) *Result {
+	return Endf(TimedOut, "the timeout of %s ran out, and %s", c.timeout, detail)
 }
 
 func lost(err error) error {
@@ -123,65 +164,6 @@ func (c *Call) Close() {
 func (c *Call) Steer(steer Steer) {
 	c.steering.Lock()
 	defer c.steering.Unlock()
+	_ = c.conn.SetWriteDeadline(time.Now().Add(answerTimeout))
 	_ = c.conn.Send(steer)
-}
-
-// Finish connects the task's stdio and waits for its end and for all of its
-// output. The reply has a Result. stdin may be nil.
-func (c *Call) Finish(stdin io.Reader, stdout, stderr io.Writer) (Reply, error) {
-	defer c.Close()
-	if c.reply.Result != nil {
-		return c.reply, nil
-	}
-	if len(c.files) != maxFiles {
-		return Reply{}, errors.New("the sandbox's pipes did not arrive: is this process out of file descriptors?")
-	}
-	inErr := make(chan error, 1)
-	go func() {
-		if stdin != nil {
-			// The task need not read it all, so only a failure to read counts.
-			_, _ = io.Copy(c.files[0], watchedReader{stdin, inErr})
-		}
-		_ = c.files[0].Close()
-	}()
-	var outputs sync.WaitGroup
-	var outErr, errErr error
-	outputs.Go(func() { outErr = relay(stdout, c.files[1]) })
-	outputs.Go(func() { errErr = relay(stderr, c.files[2]) })
-	err := c.conn.Receive(&c.reply, MaxMessage)
-	outputs.Wait()
-	if err != nil || c.reply.Result == nil {
-		return Reply{}, spec.Fail("wait for the command", errors.New("the sandbox's supervisor died, and the sandbox with it"),
-			"Read `journalctl -u 'sandfleet*'`.")
-	}
-	select {
-	case err = <-inErr:
-	default:
-	}
-	return c.reply, errors.Join(err, outErr, errErr)
-}
-
-// watchedReader reports input that was cut short, which the task takes for its end.
-type watchedReader struct {
-	io.Reader
-	failed chan<- error
-}
-
-func (r watchedReader) Read(p []byte) (int, error) {
-	n, err := r.Reader.Read(p)
-	// A background job's terminal gives EIO, and nohup's input EBADF.
-	if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, syscall.EIO) && !errors.Is(err, syscall.EBADF) {
-		r.failed <- fmt.Errorf("read the input: %w", err)
-	}
-	return n, err
-}
-
-// relay closes the pipe when w fails, so that the command gets SIGPIPE. A
-// reader that has seen enough is no error, but a full disk is.
-func relay(w io.Writer, pipe *os.File) error {
-	defer pipe.Close()
-	if _, err := io.Copy(w, pipe); err != nil && !errors.Is(err, syscall.EPIPE) && !errors.Is(err, io.ErrClosedPipe) {
-		return fmt.Errorf("deliver the output: %w", err)
-	}
-	return nil
 }

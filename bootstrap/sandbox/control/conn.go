@@ -7,7 +7,8 @@
 // daemon reads the request alone, decides, and hands the connection itself to
 // the sandbox's supervisor. So secrets and stdio never pass through the daemon,
 // and restarting it interrupts nothing. The supervisor answers with the pipes
-// for the task's stdio, and last with a [Result].
+// for the task's stdio, or with a socket that leads to the sandbox's init, and
+// last with a [Result].
 package control
 
 import (
@@ -35,7 +36,8 @@ const (
 	MaxMessage = 16 << 20
 )
 
-var errTooLarge = errors.New("the request is too large")
+// ErrTooLarge refuses a message beyond its limit.
+var ErrTooLarge = errors.New("the request is too large")
 
 // Conn carries length-prefixed JSON messages, each of which may bear open
 // files. It never reads ahead, so it can change hands between two messages.
@@ -81,7 +83,7 @@ func (c Conn) Send(message any, fds ...int) error {
 		return err
 	}
 	if len(body) > MaxMessage {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", errTooLarge, len(body), MaxMessage)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, len(body), MaxMessage)
 	}
 	frame := append(binary.BigEndian.AppendUint32(nil, uint32(len(body))), body...)
 	var rights []byte
@@ -150,13 +152,22 @@ func (c Conn) receiveRest(start []byte, message any, limit uint32) error {
 	}
 	size := binary.BigEndian.Uint32(header[:])
 	if size > limit {
-		return fmt.Errorf("%w: %d bytes, and the limit is %d", errTooLarge, size, limit)
+		return fmt.Errorf("%w: %d bytes, and the limit is %d", ErrTooLarge, size, limit)
 	}
 	body := make([]byte, size)
 	if _, err := io.ReadFull(c, body); err != nil {
 		return err
 	}
 	return json.Unmarshal(body, message)
+}
+
+// hasUnread says whether the peer has yet to read something that was sent.
+func (c Conn) hasUnread() bool {
+	queued := 0
+	if raw, err := c.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { queued, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
+	}
+	return queued > 0
 }
 
 func closeAll(files []*os.File) {

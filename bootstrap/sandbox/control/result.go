@@ -5,7 +5,9 @@ package control
 import (
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -30,6 +32,7 @@ const (
 // The exit codes that sandfleet chooses itself. They follow sysexits.h,
 // timeout(1) and the shell.
 const (
+	ExitPortClosed    = 69
 	ExitRefused       = 75
 	ExitDenied        = 77
 	ExitTimeout       = 124
@@ -67,6 +70,9 @@ type Result struct { //nolint:errname // most results are no error
 	// Start is "warm" or "cold" for the task that started the sandbox.
 	Start   string  `json:"start,omitempty"`
 	Seconds float64 `json:"seconds,omitempty"`
+	// State is "running" if that task left the sandbox running. Outcome is the
+	// task's own, so it is "exited" even then.
+	State State `json:"state,omitempty"`
 }
 
 // Error makes a Result usable as an error, and as the cause of a context's end.
@@ -111,11 +117,60 @@ func ResultOf(err error) *Result {
 	case ok:
 		clone := *r
 		return &clone
-	case spec.CodeOf(err) == spec.Denied:
+	case spec.CodeOf(err) == spec.Denied, wire.CodeOf(err) == wire.OtherUser:
 		return Endf(Denied, "%v", err)
+	case wire.CodeOf(err) == wire.PortClosed:
+		r = Endf(Failed, "%v", err)
+		r.ExitCode = ExitPortClosed
+		return r
 	default:
 		return Endf(Failed, "%v", err)
 	}
+}
+
+// ResultOfStart is ResultOf for the error of a command that was to start.
+func ResultOfStart(err error) *Result {
+	refusal, ok := errors.AsType[*wire.Error](err)
+	if !ok || refusal.Code == wire.OtherUser {
+		return ResultOf(err)
+	}
+	r := Endf(NotStarted, "%s", refusal.Message)
+	if refusal.Code == wire.NotFound {
+		r.ExitCode = ExitNotFound
+	}
+	return r
+}
+
+// ResultOfExit describes a command's end as its guest reported it.
+func ResultOfExit(exit wire.Exit) *Result {
+	r := &Result{Format: Format, Outcome: Exited, ExitCode: exit.Code, Signal: exit.Signal}
+	switch {
+	case exit.TimedOut:
+		r = Endf(TimedOut, "the command's timeout ran out")
+	case exit.Hits.Memory && exit.Code == ExitKilled:
+		r = Endf(OutOfMemory, "the sandbox ran out of memory, and the command was killed")
+	case exit.Signal != 0:
+		r.Outcome = Signaled
+	}
+	r.AddHits(map[string]bool{LimitMemory: exit.Hits.Memory, LimitDisk: exit.Hits.Disk, LimitPids: exit.Hits.Pids})
+	return r
+}
+
+// AddHits adds to LimitsHit the limits that are true.
+func (r *Result) AddHits(hits map[string]bool) {
+	limits := slices.Clone(r.LimitsHit) // a copy of a Result shares the original's
+	for limit, hit := range hits {
+		if hit {
+			limits = append(limits, limit)
+		}
+	}
+	slices.Sort(limits)
+	r.LimitsHit = slices.Compact(limits)
+}
+
+// CutShort says whether the task was ended from outside the sandbox.
+func (r *Result) CutShort() bool {
+	return r.Outcome == TimedOut || r.Outcome == Expired || r.Outcome == Killed
 }
 
 // Err is nil for a task that succeeded, and otherwise r.

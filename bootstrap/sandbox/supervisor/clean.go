@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"os"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 )
@@ -21,7 +20,7 @@ func Clean(ctx context.Context, id ledger.ID, drivers machine.Drivers) error {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	if err := release(ctx, entry, drivers); err != nil {
+	if err := release(ctx, entry, drivers, realHost{}); err != nil {
 		return err
 	}
 	return id.Remove()
@@ -29,11 +28,8 @@ func Clean(ctx context.Context, id ledger.ID, drivers machine.Drivers) error {
 
 // release removes everything of a stopped sandbox but its entry. Its cgroups
 // go with its unit, and its network namespace with its last process.
-func release(ctx context.Context, entry ledger.Entry, drivers machine.Drivers) error {
-	var detachErr error
-	if entry.Recipe.Profile.Policy != nil {
-		detachErr = egress.Detach(ctx, string(entry.ID))
-	}
+func release(ctx context.Context, entry ledger.Entry, drivers machine.Drivers, host Host) error {
+	detachErr := host.Disconnect(ctx, entry)
 	if driver, ok := drivers[entry.Recipe.Runtime.Kind]; ok {
 		// Deleting the directory could reach through a mount that is left in it.
 		if err := driver.Clean(configFor(entry)); err != nil {

@@ -55,7 +55,7 @@ func (s *supervisor) openEvidence(secrets []wire.Secret) error {
 	s.recorder.Store(recorder)
 	s.note("started from image " + recipe.Profile.Image.Name)
 	go func() {
-		for range time.Tick(flushInterval) {
+		for sleep(s.life, flushInterval) {
 			s.flushEvidence(s.life)
 		}
 	}()

@@ -7,15 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
@@ -26,8 +21,8 @@ const (
 	// bootTimeout allows for nested virtualisation. Drivers may have a shorter one.
 	bootTimeout = 15 * time.Minute
 	stopTimeout = 30 * time.Second
-	// lastWords is how long a machine that fell silent gets to exit and say why.
-	lastWords = 5 * time.Second
+	// exitPatience is how long a machine that stopped answering gets to exit and say why.
+	exitPatience = 5 * time.Second
 
 	// bootCPUs is the least that a boot may use. It is a fixed amount of our own
 	// work, which a tenth of a CPU would stretch to seconds. The profile's limit
@@ -43,117 +38,81 @@ const (
 
 // guest is a machine, and everything that was set up for it.
 type guest struct {
-	limits  spec.Limits
-	pins    []*os.File
-	group   *cgroup.Group
-	network network
-	machine machine.Machine
-	client  *wire.Client
+	limits    spec.Limits
+	config    machine.Config
+	enclosure Enclosure
+	machine   machine.Machine
+	client    *wire.Client
 
 	// exitErr may be read once exited is closed.
 	exited  chan struct{}
 	exitErr error
 }
 
-// boot returns when the init is ready, but not yet under the profile's CPU
-// limit. Whatever happens, stop must follow.
-func (g *guest) boot(ctx context.Context, entry ledger.Entry, drivers machine.Drivers, record func(machine.Event)) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, bootTimeout, fmt.Errorf("the sandbox did not start within %s", bootTimeout))
+// boot returns when the sandbox is ready to be handed over, but not yet under
+// the profile's CPU limit. Whatever happens, stop must follow.
+func (s *supervisor) boot() (err error) {
+	ctx, cancel := context.WithTimeoutCause(s.life, bootTimeout, fmt.Errorf("the sandbox did not start within %s", bootTimeout))
 	defer cancel()
-	recipe := entry.Recipe
-	driver, ok := drivers[recipe.Runtime.Kind]
+	g, recipe := &s.guest, s.entry.Recipe
+	driver, ok := s.drivers[recipe.Runtime.Kind]
 	if !ok {
 		return fmt.Errorf("this agent has no driver for %s", recipe.Runtime.Label())
 	}
-	config, err := g.prepare(ctx, entry)
-	if err != nil {
+	g.limits, g.config = recipe.Profile.Limits, configFor(s.entry)
+	if g.enclosure, err = s.host.Enclose(ctx, s.entry, &g.config); err != nil {
 		return err
 	}
 	if recipe.Profile.Evidence {
-		config.Evidence = record
+		g.config.Evidence = s.record
 	}
-	if g.machine, err = driver.Boot(ctx, config); err != nil {
+	started, err := driver.Boot(ctx, g.config)
+	if err != nil {
 		return g.blameMemory(spec.Fail("start the sandbox", err, ""))
 	}
-	g.exited = make(chan struct{})
-	go func() {
-		g.exitErr = g.machine.Wait()
-		close(g.exited)
-		_ = g.machine.Stream().Close()
-	}()
-	if g.client, err = wire.NewClient(g.machine.Stream()); err != nil {
+	if err := g.connect(started); err != nil {
 		return err
 	}
-	if _, err = g.client.Setup(ctx, setupFor(entry, config.Link)); errors.Is(err, wire.ErrGone) {
+	if _, err = g.client.Setup(ctx, g.setupFor(s.entry)); errors.Is(err, wire.ErrGone) {
 		return g.waitForDeath()
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
-	if entry.Warm {
-		return g.warmUp(ctx, recipe.Runtime.Kind)
+	if s.entry.Warm {
+		return g.warmUp(ctx, recipe.Runtime.Kind.Runtime())
 	}
 	return nil
 }
 
+// connect takes over a machine that a driver has started.
+func (g *guest) connect(started machine.Machine) (err error) {
+	g.machine, g.exited = started, make(chan struct{})
+	go func() {
+		g.exitErr = started.Wait()
+		close(g.exited)
+		_ = started.Stream().Close()
+	}()
+	g.client, err = wire.NewClient(started.Stream())
+	return err
+}
+
 // warmUp runs one process of ours, because a guest's first takes twice as long
 // as any other, and then has the guest wait cheaply.
-func (g *guest) warmUp(ctx context.Context, runtime spec.Kind) error {
+func (g *guest) warmUp(ctx context.Context, runtime spec.Runtime) error {
 	if err := g.client.Probe(ctx); err != nil {
 		return g.blameMemory(spec.Fail("try the warm sandbox", err, ""))
 	}
-	if runtime.Runtime().PollsWhenIdle {
+	if runtime.PollsWhenIdle {
 		return g.limitCPU(waitingCPUs)
 	}
 	return nil
 }
 
 func (g *guest) limitCPU(cpus float64) error {
-	if err := g.group.LimitCPU(cpus); err != nil {
+	if err := g.enclosure.LimitCPU(cpus); err != nil {
 		return spec.Fail("limit the sandbox's CPU", err, "Check that limits.cpus is no more than the host has.")
 	}
 	return nil
-}
-
-func (g *guest) prepare(ctx context.Context, entry ledger.Entry) (machine.Config, error) {
-	recipe := entry.Recipe
-	g.limits = recipe.Profile.Limits
-	config := configFor(entry)
-	for _, bundle := range recipe.Bundles() {
-		pin, err := store.Pin(bundle)
-		if err != nil {
-			return config, spec.Fail("open the runtime and the image", err, "Run terraform apply to repair this host.")
-		}
-		g.pins = append(g.pins, pin)
-	}
-	if err := errors.Join(os.MkdirAll(layout.Sandboxes, 0o755), os.Mkdir(config.Dir, 0o700)); err != nil {
-		return config, err
-	}
-	if config.ImageDir == "" {
-		config.ImageDir = entry.ID.ImageDir()
-		if err := writeInitOnlyImage(ctx, config.ImageDir); err != nil {
-			return config, fmt.Errorf("make an image for the proof: %w", err)
-		}
-	}
-	var err error
-	g.group, err = cgroup.Create(entry.ID.Unit(), cgroup.Limits{
-		MemoryBytes: config.Limits.MemoryMiB << 20,
-		// The guest enforces the real limit. gVisor spends up to three host
-		// threads on each of its processes, and must never be refused one.
-		Tasks: 512 + 4*config.Limits.PIDs,
-	})
-	if err != nil {
-		return config, spec.Fail("limit the sandbox", err, "The host's kernel needs the cpu, memory and pids cgroup controllers.")
-	}
-	// Version 1 refuses more than a parent cgroup has, and then that bounds the boot.
-	if err := g.group.LimitCPU(max(config.Limits.CPUs, bootCPUs)); err != nil && !errors.Is(err, syscall.EINVAL) {
-		return config, fmt.Errorf("limit the sandbox's CPU: %w", err)
-	}
-	if err := g.network.open(ctx, entry); err != nil {
-		return config, spec.Fail("connect the sandbox", err, "")
-	}
-	config.Netns, config.Link = g.network.path(), g.network.link
-	config.Start, config.CgroupsPath = g.group.Start, g.group.OCIPath()
-	return config, nil
 }
 
 func configFor(entry ledger.Entry) machine.Config {
@@ -176,13 +135,16 @@ func configFor(entry ledger.Entry) machine.Config {
 	return config
 }
 
-func setupFor(entry ledger.Entry, link *machine.Link) wire.Setup {
+func (g *guest) setupFor(entry ledger.Entry) wire.Setup {
 	profile := entry.Recipe.Profile
-	setup := wire.Setup{Hostname: string(entry.ID), User: profile.User, Pids: int(profile.Limits.PIDs)}
+	setup := wire.Setup{
+		Hostname: string(entry.ID), User: profile.User, Pids: int(profile.Limits.PIDs),
+		Traits: new(g.machine.Traits()),
+	}
 	for _, name := range slices.Sorted(maps.Keys(profile.Env)) {
 		setup.Env = append(setup.Env, name+"="+profile.Env[name])
 	}
-	if link != nil && link.Resolver.IsValid() {
+	if link := g.config.Link; link != nil && link.Resolver.IsValid() {
 		setup.Resolver = link.Resolver.String()
 	}
 	return setup
@@ -197,14 +159,14 @@ func (g *guest) waitForDeath() *control.Result {
 		if g.exitErr != nil {
 			cause = fmt.Errorf("the sandbox stopped: %s", spec.Printable(g.exitErr.Error()))
 		}
-	case <-time.After(lastWords):
+	case <-time.After(exitPatience):
 	}
 	return control.ResultOf(g.blameMemory(cause))
 }
 
 // blameMemory replaces err if the host's kernel has enforced the memory limit.
 func (g *guest) blameMemory(err error) error {
-	if g.group.Usage().OOMKills > 0 {
+	if g.enclosure.Usage().OOMKills > 0 {
 		return g.outOfMemory()
 	}
 	return err
@@ -218,17 +180,17 @@ func (g *guest) outOfMemory() *control.Result {
 func (g *guest) stop(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, stopTimeout)
 	defer cancel()
-	if g.exited != nil {
+	if g.machine != nil {
 		g.machine.Kill()
 	}
-	if g.group != nil {
-		// Dying takes CPU too. If this fails, it only takes longer.
-		_ = g.group.LimitCPU(max(g.limits.CPUs(), bootCPUs))
-		if err := g.group.Kill(ctx); err != nil {
+	if g.enclosure != nil {
+		// Exiting takes CPU too. If this fails, it only takes longer.
+		_ = g.enclosure.LimitCPU(max(g.limits.CPUs(), bootCPUs))
+		if err := g.enclosure.Kill(ctx); err != nil {
 			return err
 		}
 	}
-	if g.exited == nil {
+	if g.machine == nil {
 		return nil
 	}
 	select {

@@ -10,11 +10,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
+	"log/slog"
 	"net"
 	"os"
 	"os/signal"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -25,11 +24,14 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 )
 
-// maxTasks bounds what one sandbox's caller can make root spend.
-const maxTasks = 128
+// maxTasks bounds what one sandbox's callers can make root spend. Each open
+// connection to a port is a task.
+const maxTasks = 1280
 
 type supervisor struct {
-	entry ledger.Entry
+	entry   ledger.Entry
+	drivers machine.Drivers
+	host    Host
 	// life ends with a *control.Result as its cause.
 	life   context.Context
 	cancel context.CancelCauseFunc
@@ -39,17 +41,27 @@ type supervisor struct {
 	guest            guest
 	booted, prepared chan struct{}
 
-	claim    atomic.Pointer[control.Claim]
+	claim atomic.Pointer[control.Claim]
+	// deadline belongs to the goroutine that takes orders.
+	deadline *time.Timer
 	recorder atomic.Pointer[evidence.Recorder]
 	verdicts verdicts
-	news     news
+	watchers watchers
 	// tasks holds a token for each task in progress.
-	tasks chan struct{}
+	tasks    chan struct{}
+	activity activity
 }
 
 // Run supervises the sandbox until nothing is left of it. socket is the one
 // that its entry was created with.
 func Run(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.Drivers) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	return Serve(ctx, id, socket, drivers, realHost{})
+}
+
+// Serve is Run on any Host, and without signals. The end of ctx stops the sandbox.
+func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.Drivers, host Host) error {
 	entry, err := ledger.Read(id)
 	if err != nil {
 		return err
@@ -58,25 +70,27 @@ func Run(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.Dri
 	if err != nil {
 		return fmt.Errorf("take the socket from systemd: %w", err)
 	}
+	defer listener.Close()
 	s := &supervisor{
-		entry:    entry,
+		entry: entry, drivers: drivers, host: host,
 		booted:   make(chan struct{}),
 		prepared: make(chan struct{}),
 		tasks:    make(chan struct{}, maxTasks),
 	}
-	s.life, s.cancel = context.WithCancelCause(ctx)
-	go s.endOnSignal()
-	go s.accept(listener)
+	defer s.watchers.close()
+	s.life, s.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
+	defer context.AfterFunc(ctx, func() { s.end(control.Endf(control.Killed, "the host stopped the sandbox")) })()
+	go s.takeOrders(listener)
 
-	if err := s.guest.boot(s.life, entry, drivers, s.record); err != nil {
+	if err := s.boot(); err != nil {
 		s.end(control.ResultOf(err))
 	} else {
 		close(s.booted)
-		s.news.publish(control.Status{Booted: true})
+		s.watchers.publish(control.Status{Booted: true})
 		go func() { s.end(s.guest.waitForDeath()) }()
 	}
 	<-s.life.Done()
-	return s.tearDown(context.WithoutCancel(ctx), drivers)
+	return s.tearDown(context.WithoutCancel(ctx))
 }
 
 // end decides how the sandbox ends, unless that has been decided.
@@ -87,19 +101,12 @@ func (s *supervisor) end(result *control.Result) {
 	}
 }
 
-func (s *supervisor) endOnSignal() {
-	signals := make(chan os.Signal, 1)
-	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT)
-	<-signals
-	s.end(control.Endf(control.Killed, "the host stopped the sandbox"))
-}
-
-func (s *supervisor) tearDown(ctx context.Context, drivers machine.Drivers) error {
+func (s *supervisor) tearDown(ctx context.Context) error {
 	result := control.ResultOf(context.Cause(s.life))
 	if result.Outcome == control.Failed {
-		log.Print(result.Message)
+		slog.Error("the sandbox failed", "sandbox", s.entry.ID, "cause", result.Message)
 	}
-	s.news.publish(control.Status{End: result})
+	s.watchers.publish(control.Status{End: result})
 	// Tasks answer promptly once life has ended, and their callers should not
 	// wait behind the clean-up.
 	for range maxTasks {
@@ -107,103 +114,10 @@ func (s *supervisor) tearDown(ctx context.Context, drivers machine.Drivers) erro
 	}
 	err := s.guest.stop(ctx)
 	if err == nil {
-		err = release(ctx, s.entry, drivers)
+		err = release(ctx, s.entry, s.drivers, s.host)
 	}
 	if err := errors.Join(err, s.closeEvidence(ctx, result)); err != nil {
 		return err // the entry stays, for the daemon to try again
 	}
 	return s.entry.ID.Remove()
-}
-
-// accept reads orders one at a time, since their order matters.
-func (s *supervisor) accept(listener net.Listener) {
-	for {
-		accepted, err := listener.Accept()
-		if err != nil {
-			s.end(control.Endf(control.Failed, "accept an order: %v", err))
-			return
-		}
-		conn := control.Conn{UnixConn: accepted.(*net.UnixConn)} //nolint:forcetypeassert // the socket is a Unix one
-		var order control.Order
-		files, err := conn.ReceiveFiles(&order)
-		if err != nil {
-			_ = conn.Close()
-			continue
-		}
-		s.obey(order, conn, files)
-	}
-}
-
-func (s *supervisor) obey(order control.Order, conn control.Conn, files []*os.File) {
-	switch order.Kind {
-	case control.OrderWatch:
-		s.news.subscribe(conn)
-		if order.Claimed && s.claim.Load() == nil {
-			s.end(control.Endf(control.Killed, "the agent restarted while the sandbox was being handed over"))
-		}
-		return
-	case control.OrderFlush:
-		go func() {
-			s.flushEvidence(context.WithoutCancel(s.life))
-			_ = conn.Close()
-		}()
-		return
-	case control.OrderStop:
-		s.end(order.Result)
-	case control.OrderServe:
-		first := order.Claim != nil && s.claim.CompareAndSwap(nil, order.Claim)
-		if first && !order.Claim.Deadline.IsZero() {
-			time.AfterFunc(time.Until(order.Claim.Deadline), func() { s.end(control.Expiry(s.entry.Recipe.Profile.Limits)) })
-		}
-		for _, file := range files {
-			if caller, err := control.FromFile(file); err == nil {
-				s.admit(caller, first)
-			}
-		}
-	}
-	_ = conn.Close()
-}
-
-func (s *supervisor) admit(caller control.Conn, first bool) {
-	select {
-	case s.tasks <- struct{}{}:
-		go func() {
-			s.serve(caller, first)
-			<-s.tasks
-		}()
-	default:
-		result := control.Endf(control.Failed, "the sandbox already runs %d commands and copies: wait for one to end", maxTasks)
-		if s.life.Err() != nil {
-			result = control.ResultOf(context.Cause(s.life))
-		}
-		caller.Answer(control.Reply{Result: result})
-	}
-}
-
-// news goes to whoever watches. A daemon that starts later hears it again,
-// except for the start-up time, which it would count twice.
-type news struct {
-	mu       sync.Mutex
-	past     []control.Status
-	watchers []control.Conn
-}
-
-func (n *news) subscribe(conn control.Conn) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	for _, status := range n.past {
-		_ = conn.Send(status)
-	}
-	n.watchers = append(n.watchers, conn)
-}
-
-func (n *news) publish(status control.Status) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if status.Startup == 0 {
-		n.past = append(n.past, status)
-	}
-	for _, conn := range n.watchers {
-		_ = conn.Send(status) // the watcher may have died
-	}
 }

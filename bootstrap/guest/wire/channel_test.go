@@ -13,13 +13,13 @@ type readOnly struct {
 }
 
 // FuzzGuestBytes checks that how a guest splits its bytes does not get a ping
-// past the guard, and that no frame exceeds its limit.
+// past the channel, and that no frame exceeds its limit.
 func FuzzGuestBytes(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x02hi\x00\x02\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07"))
 	f.Add([]byte("\x04\x00\x00\x00\x02hi\x04\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, whole := io.ReadAll(&pingGuard{ReadWriteCloser: readOnly{Reader: bytes.NewReader(data)}})
-		_, split := io.ReadAll(&pingGuard{ReadWriteCloser: readOnly{Reader: iotest.OneByteReader(bytes.NewReader(data))}})
+		_, whole := io.ReadAll(&channel{conn: readOnly{Reader: bytes.NewReader(data)}})
+		_, split := io.ReadAll(&channel{conn: readOnly{Reader: iotest.OneByteReader(bytes.NewReader(data))}})
 		if (whole == nil) != (split == nil) {
 			t.Errorf("whole: %v; split: %v", whole, split)
 		}

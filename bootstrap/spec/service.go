@@ -1,0 +1,15 @@
+package spec
+
+import "time"
+
+// Service is a server that starts in each sandbox before that is handed over.
+type Service struct {
+	Command []string `json:"command"`
+	// ReadyPort must accept a connection, on the sandbox's loopback interface,
+	// within ReadyTimeout.
+	ReadyPort    uint16        `json:"ready_port"`
+	ReadyTimeout time.Duration `json:"ready_timeout_ns"`
+}
+
+// DefaultReadyTimeout is that of a service that sets none.
+const DefaultReadyTimeout = time.Minute
