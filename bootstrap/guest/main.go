@@ -22,8 +22,8 @@ import (
 )
 
 const (
-	// oldHostDescriptor is where an init of version 1 finds the host. A runtime
-	// cannot tell which init an image has, so it passes the connection there too.
+	// oldHostDescriptor is where a host of version 1 passes its connection. The
+	// init answers there, so that Setup can name the mismatch.
 	oldHostDescriptor = 3
 	redialInterval    = 5 * time.Millisecond
 )
@@ -61,13 +61,14 @@ func isSocket(fd int) bool {
 }
 
 func serveStdin() error {
-	fd := oldHostDescriptor // all that a host of version 1 passes, which Setup then refuses
-	if isSocket(unix.Stdin) {
-		fd = unix.Stdin
-		// A checkpoint can restore standard input, but no other descriptor of the host's.
-		if isSocket(oldHostDescriptor) {
-			_ = unix.Close(oldHostDescriptor)
-		}
+	fd := unix.Stdin
+	if !isSocket(fd) {
+		fd = oldHostDescriptor
+	}
+	// Go's poller may have descriptor 0 already, for os.Stdin, and takes none twice.
+	fd, err := unix.Dup(fd)
+	if err != nil {
+		return fmt.Errorf("prepare the host's connection: %w", err)
 	}
 	host, err := adopt(fd)
 	if err != nil {

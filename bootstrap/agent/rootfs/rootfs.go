@@ -21,6 +21,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/source"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/payload/initbin"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -137,7 +138,7 @@ func build(ctx context.Context, dir string, img *source.Image, want spec.Image) 
 		return nil, err
 	}
 	config, err := json.Marshal(built.Config)
-	if err != nil {
+	if err := errors.Join(err, machine.WriteInitVersion(dir)); err != nil {
 		return nil, err
 	}
 	return store.Known{spec.ImageExt4: built.Digest}, os.WriteFile(filepath.Join(dir, spec.ImageConfigFile), config, 0o644)

@@ -63,6 +63,8 @@ const (
 	// network namespace and leave it, for later sandboxes to share. The flag
 	// that turns this off is an error to older releases.
 	goferNetns = "null-netns"
+	// firstInitFlag passes the connection where an init of version 1 looks for it.
+	firstInitFlag = "--pass-fd=3:3"
 )
 
 func writeBundle(config machine.Config, endpoint string) error {
@@ -105,5 +107,9 @@ func arguments(config machine.Config, platform string) []string {
 	if config.AllowRoot {
 		flags = append(flags, "--allow-suid") // an error to releases before September 2025
 	}
-	return append(flags, "run", "--bundle="+config.Dir, "--pass-fd=3:3", config.ID)
+	flags = append(flags, "run", "--bundle="+config.Dir)
+	if config.HasFirstInit() {
+		flags = append(flags, firstInitFlag)
+	}
+	return append(flags, config.ID)
 }

@@ -9,6 +9,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -43,8 +45,9 @@ func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*pr
 	// The outputs are pipes, because runsc gives its standard files to nobody
 	// and would do that to /dev/null.
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = guest, &p.log, &p.log
-	// An init of version 1 looks for the connection here, and a later one closes it.
-	cmd.ExtraFiles = []*os.File{guest}
+	if slices.Contains(cmd.Args, firstInitFlag) {
+		cmd.Stdin, cmd.ExtraFiles = strings.NewReader(""), []*os.File{guest}
+	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	// The pipes close when the last of runsc's children has died.
 	cmd.WaitDelay = 2 * time.Second

@@ -18,15 +18,16 @@ const (
 	maxSecretLines = 128
 )
 
-// blanker matches each line of a secret, since a shell strips and splits at
+// A Blanker takes secrets out of texts. It matches each line of a secret, since a shell strips and splits at
 // line ends.
-type blanker struct {
+type Blanker struct {
 	lines []string
 	whole *strings.Replacer
 }
 
-func newBlanker(secrets [][]byte) blanker {
-	var b blanker
+// NewBlanker returns the Blanker of these secrets.
+func NewBlanker(secrets [][]byte) Blanker {
+	var b Blanker
 	for _, secret := range secrets {
 		room := maxSecretLines
 		for line := range strings.Lines(string(secret)) {
@@ -45,9 +46,9 @@ func newBlanker(secrets [][]byte) blanker {
 	return b
 }
 
-// blank also finds the start of a secret at the end of a text that the driver
+// Blank also finds the start of a secret at the end of a text that the driver
 // has cut short.
-func (b blanker) blank(text string) string {
+func (b Blanker) Blank(text string) string {
 	text = b.whole.Replace(text)
 	kept, cut := strings.CutSuffix(text, machine.Truncated)
 	for at := 0; cut && at+minSecret <= len(kept); at++ {

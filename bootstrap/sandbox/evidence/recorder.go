@@ -29,7 +29,7 @@ const (
 
 // A Recorder writes one sandbox's evidence. It is safe for concurrent use.
 type Recorder struct {
-	secrets blanker
+	secrets Blanker
 
 	mu      sync.Mutex
 	file    *os.File
@@ -54,7 +54,7 @@ func (s Store) Create(header Header, secrets [][]byte) (*Recorder, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return &Recorder{
-		secrets: newBlanker(secrets),
+		secrets: NewBlanker(secrets),
 		file:    file,
 		spent:   map[machine.EventKind]int{},
 		dropped: map[machine.EventKind]uint64{},
@@ -125,7 +125,7 @@ func (r *Recorder) write(event machine.Event) bool {
 	return err == nil
 }
 
-func (r *Recorder) clean(text string) string { return cut(r.secrets.blank(text)) }
+func (r *Recorder) clean(text string) string { return cut(r.secrets.Blank(text)) }
 
 func cut(text string) string {
 	if len(text) > maxText {

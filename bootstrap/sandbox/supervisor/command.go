@@ -15,6 +15,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/events"
 )
 
 // killGrace is how long a killed command gets to end and deliver its last output.
@@ -68,7 +69,14 @@ func (c caller) sendPipes() (ours []*os.File, err error) {
 }
 
 // noteCommand records a command that is about to start, detached or not.
-func (s *supervisor) noteCommand(_ caller, command wire.Command) {
+func (s *supervisor) noteCommand(c caller, command wire.Command) {
+	event := events.About(events.Run, string(s.entry.ID), s.entry.Recipe.Name, s.claim.Load())
+	event.By, event.User = &c.Caller, command.User
+	for _, arg := range command.Args {
+		event.Command = append(event.Command, s.secrets.Blank(arg))
+	}
+	events.Record(event)
+
 	detail := "command"
 	if command.User != "" {
 		detail += " as " + command.User

@@ -5,6 +5,7 @@ package supervisor
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -43,7 +44,7 @@ func writeInitOnlyImage(ctx context.Context, dir string) error {
 		return err
 	}
 	config, err := json.Marshal(built.Config)
-	if err != nil {
+	if err := errors.Join(err, machine.WriteInitVersion(dir)); err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, spec.ImageConfigFile), config, 0o644)

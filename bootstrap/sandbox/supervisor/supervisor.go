@@ -40,6 +40,8 @@ type supervisor struct {
 	// first once prepared is closed.
 	guest            guest
 	booted, prepared chan struct{}
+	// secrets is set by the time that prepared is closed.
+	secrets evidence.Blanker
 
 	claim atomic.Pointer[control.Claim]
 	// deadline belongs to the goroutine that takes orders.

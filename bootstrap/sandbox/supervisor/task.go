@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
 )
 
 const (
@@ -116,7 +117,9 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 	if err := s.guest.limitCPU(s.guest.limits.CPUs()); err != nil {
 		return err
 	}
+	var values [][]byte
 	for _, secret := range task.Secrets {
+		values = append(values, secret.Value)
 		if err := s.guest.client.AddSecret(ctx, secret); err != nil {
 			return fmt.Errorf("add the secret %q: %w", secret.Name, err)
 		}
@@ -126,6 +129,7 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 			return fmt.Errorf("set the sandbox's variables: %w", err)
 		}
 	}
+	s.secrets = evidence.NewBlanker(values)
 	if err := s.openEvidence(task.Secrets); err != nil {
 		return fmt.Errorf("start the evidence: %w", err)
 	}
