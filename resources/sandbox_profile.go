@@ -40,6 +40,10 @@ func profileAttributes() map[string]schema.Attribute {
 			MarkdownDescription: "Environment variables, on top of the image's. They are stored in the state: pass credentials with `--secret` instead."},
 		"user": schema.StringAttribute{Optional: true, Validators: checked(spec.CheckUser),
 			MarkdownDescription: "`user` or `user:group`, by name or number. Defaults to the image's user, or to an unprivileged one where that is root."},
+		"allow_root": schema.BoolAttribute{Optional: true,
+			MarkdownDescription: "Whether a command may ask for another user, root included, with `exec --user`, and use `sudo` where the image has it. " +
+				"That root has no more rights on the host than any other user of the sandbox. Defaults to `false`."},
+		"service": serviceAttribute(),
 		"mounts": schema.ListNestedAttribute{Optional: true, Validators: []validator.List{listvalidator.NoNullValues()},
 			MarkdownDescription: "Paths of the host to show in every sandbox, read-only.",
 			NestedObject: schema.NestedAttributeObject{Attributes: map[string]schema.Attribute{
@@ -71,15 +75,17 @@ func limitsAttribute() schema.Attribute {
 
 type profileModel struct {
 	common
-	Runtime  string            `tfsdk:"runtime"`
-	Image    string            `tfsdk:"image"`
-	Policy   *string           `tfsdk:"egress_policy"`
-	Limits   *limitsModel      `tfsdk:"limits"`
-	Env      map[string]string `tfsdk:"env"`
-	User     *string           `tfsdk:"user"`
-	Mounts   []mountModel      `tfsdk:"mounts"`
-	Warm     *int              `tfsdk:"warm_per_host"`
-	Evidence *bool             `tfsdk:"evidence"`
+	Runtime   string            `tfsdk:"runtime"`
+	Image     string            `tfsdk:"image"`
+	Policy    *string           `tfsdk:"egress_policy"`
+	Limits    *limitsModel      `tfsdk:"limits"`
+	Env       map[string]string `tfsdk:"env"`
+	User      *string           `tfsdk:"user"`
+	Mounts    []mountModel      `tfsdk:"mounts"`
+	Warm      *int              `tfsdk:"warm_per_host"`
+	Evidence  *bool             `tfsdk:"evidence"`
+	AllowRoot *bool             `tfsdk:"allow_root"`
+	Service   *serviceModel     `tfsdk:"service"`
 }
 
 type limitsModel struct {
@@ -113,13 +119,15 @@ func (m *profileModel) Goal(*step, *profileModel) (fleet.Goal, error) {
 func (m *profileModel) spec() spec.Profile {
 	limits, defaults := or(m.Limits, limitsModel{}), spec.DefaultLimits()
 	profile := spec.Profile{
-		Runtime:  clean(spec.ParseRef, &m.Runtime),
-		Image:    clean(spec.ParseRef, &m.Image),
-		Limits:   spec.Limits{Shape: limits.shape(defaults.Shape), PIDs: or(limits.PIDs, defaults.PIDs), MaxLifetime: defaults.MaxLifetime},
-		Env:      m.Env,
-		User:     or(m.User, ""),
-		Warm:     or(m.Warm, 0),
-		Evidence: or(m.Evidence, false),
+		Runtime:   clean(spec.ParseRef, &m.Runtime),
+		Image:     clean(spec.ParseRef, &m.Image),
+		Limits:    spec.Limits{Shape: limits.shape(defaults.Shape), PIDs: or(limits.PIDs, defaults.PIDs), MaxLifetime: defaults.MaxLifetime},
+		Env:       m.Env,
+		User:      or(m.User, ""),
+		Warm:      or(m.Warm, 0),
+		Evidence:  or(m.Evidence, false),
+		AllowRoot: or(m.AllowRoot, false),
+		Service:   m.Service.spec(),
 	}
 	if limits.MaxLifetime != nil {
 		profile.Limits.MaxLifetime = clean(spec.ParseLifetime, limits.MaxLifetime)

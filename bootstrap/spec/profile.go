@@ -22,6 +22,9 @@ type Profile struct {
 	Mounts   []Mount `json:"mounts,omitempty"`
 	Warm     int     `json:"warm,omitempty"`
 	Evidence bool    `json:"evidence,omitempty"`
+	// AllowRoot lets a command ask for another user, root included, and use sudo.
+	AllowRoot bool     `json:"allow_root,omitempty"`
+	Service   *Service `json:"service,omitempty"`
 	// ReserveMilliCPUs is zero if a sandbox reserves its whole CPU limit.
 	ReserveMilliCPUs int64 `json:"reserve_millicpus,omitempty"`
 }

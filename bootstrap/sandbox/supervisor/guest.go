@@ -78,6 +78,11 @@ func (s *supervisor) boot() (err error) {
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
+	if service := recipe.Profile.Service; service != nil {
+		if err := g.startService(ctx, *service); err != nil {
+			return g.blameMemory(err)
+		}
+	}
 	if s.entry.Warm {
 		return g.warmUp(ctx, recipe.Runtime.Kind.Runtime())
 	}
@@ -118,10 +123,11 @@ func (g *guest) limitCPU(cpus float64) error {
 func configFor(entry ledger.Entry) machine.Config {
 	limits := entry.Recipe.Profile.Limits
 	config := machine.Config{
-		ID:       string(entry.ID),
-		Dir:      entry.ID.Dir(),
-		Runtime:  entry.Recipe.Runtime,
-		ImageDir: entry.Recipe.ImageDir,
+		ID:        string(entry.ID),
+		Dir:       entry.ID.Dir(),
+		Runtime:   entry.Recipe.Runtime,
+		ImageDir:  entry.Recipe.ImageDir,
+		AllowRoot: entry.Recipe.Profile.AllowRoot,
 		Limits: machine.Limits{
 			CPUs:      limits.CPUs(),
 			MemoryMiB: limits.MemoryMiB - ownMemoryMiB,
@@ -139,7 +145,7 @@ func (g *guest) setupFor(entry ledger.Entry) wire.Setup {
 	profile := entry.Recipe.Profile
 	setup := wire.Setup{
 		Hostname: string(entry.ID), User: profile.User, Pids: int(profile.Limits.PIDs),
-		Traits: new(g.machine.Traits()),
+		Traits: new(g.machine.Traits()), AllowRoot: profile.AllowRoot,
 	}
 	for _, name := range slices.Sorted(maps.Keys(profile.Env)) {
 		setup.Env = append(setup.Env, name+"="+profile.Env[name])
