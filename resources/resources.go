@@ -24,6 +24,7 @@ func Resources() []func() resource.Resource {
 		newCredential,
 		newEgressPolicy,
 		newSandboxProfile,
+		newTenant,
 	}
 }
 
