@@ -37,11 +37,12 @@ func newFirecrackerRuntime() resource.Resource {
 }
 
 func firecrackerAttributes() map[string]schema.Attribute {
-	kernel := artifactsAttribute("The guests' kernel: an uncompressed `vmlinux` on amd64, an `Image` on arm64.")
+	kernel := artifactsAttribute("The guests' kernel: a Debian kernel package (`.deb`), which each host unpacks with the modules that it needs. " +
+		"Or an uncompressed `vmlinux` on amd64, an `Image` on arm64.")
 	kernel.Optional, kernel.Required = false, true
 	attributes := firecrackerUpstream.attributes()
 	attributes["kernel"] = kernel
-	attributes["initrd"] = artifactsAttribute("An initrd, for a kernel whose drivers are modules. It must load them, mount `root=` and switch to `init=`.")
+	attributes["initrd"] = artifactsAttribute("An initrd, for a bare kernel whose drivers are modules. It must load them, mount `root=` and switch to `init=`.")
 	attributes["kernel_args"] = schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseKernelArgs),
 		MarkdownDescription: "More arguments for the guests' kernel."}
 	attributes["boot_timeout"] = schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseBootTimeout),

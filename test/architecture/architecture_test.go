@@ -42,7 +42,7 @@ var layers = map[string][]string{
 	"bootstrap/api":      {"bootstrap/sandbox/control", "bootstrap/guest/wire", "bootstrap/policy"},
 	"bootstrap/agent":    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/image", "bootstrap/payload/initbin"},
 	"bootstrap/sandbox":  {"bootstrap/runtimes/machine", "bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/archive", "bootstrap/image", "bootstrap/payload/initbin"},
-	"bootstrap/runtimes": {"bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/system", "bootstrap/image", "bootstrap/fetch"},
+	"bootstrap/runtimes": {"bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/system", "bootstrap/image", "bootstrap/fetch", "bootstrap/payload/initbin"},
 	"bootstrap/egress":   {"bootstrap/host", "bootstrap/policy"},
 	"bootstrap/host":     {"bootstrap/fetch"},
 }

@@ -31,6 +31,9 @@ func (k Kernel) ELF() string { return filepath.Join(string(k), "vmlinux") }
 // Initrd loads the virtio, vsock and overlay modules, and mounts root=.
 func (k Kernel) Initrd() string { return filepath.Join(string(k), "initrd") }
 
+// Package is the .deb that holds the kernel.
+func (k Kernel) Package() string { return filepath.Join(string(k), "kernel.deb") }
+
 // Modules is the kernel's /lib/modules.
 func (k Kernel) Modules() string { return filepath.Join(string(k), "package/lib/modules") }
 
@@ -56,12 +59,12 @@ func Prepare() error {
 	if err != nil {
 		return err
 	}
-	dir, err := cache.Dir(cache.Key("kernel", string(text)), func(staging string) error {
+	dir, err := cache.Dir(cache.Key("kernel", string(text), "with its package"), func(staging string) error {
 		packages, err := kernelPackages()
 		if err != nil {
 			return err
 		}
-		const steps = `apt-get download "$@"; for deb in *.deb; do dpkg-deb -x "$deb" package; done; rm *.deb; "$0" package .`
+		const steps = `apt-get download "$@"; for deb in *.deb; do dpkg-deb -x "$deb" package; done; mv linux-image-*.deb kernel.deb; "$0" package .`
 		cmd := exec.Command("sh", append([]string{"-ec", steps, script}, packages...)...)
 		cmd.Dir = staging
 		if out, err := cmd.CombinedOutput(); err != nil {

@@ -21,6 +21,9 @@ const openFiles = 1 << 16
 
 // Boot turns what the kernel leaves to process 1 into a usable system.
 func Boot() (Options, error) {
+	if inInitrd() {
+		return Options{}, leaveInitrd()
+	}
 	// An initrd may have mounted these already.
 	for _, m := range kernelMounts[:2] {
 		if err := m.mount(); err != nil && !errors.Is(err, unix.EBUSY) {

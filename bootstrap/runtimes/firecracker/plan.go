@@ -61,7 +61,7 @@ func newPlan(config machine.Config, installed spec.Firecracker) plan {
 		},
 	}
 	p.boot = []file{{source: filepath.Join(p.bundle, kernelFile)}}
-	if _, ok := installed.Initrd[runtime.GOARCH]; ok {
+	if _, ok := installed.Initrd[runtime.GOARCH]; ok || config.Runtime.Outputs[initrdOutput] != "" {
 		p.boot = append(p.boot, file{source: filepath.Join(p.bundle, initrdFile)})
 	}
 	if len(config.Mounts) > 0 {

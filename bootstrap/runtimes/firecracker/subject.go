@@ -3,6 +3,7 @@
 package firecracker
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -14,11 +15,17 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/payload/initbin"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/firecracker/kernel"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// dirOutput names the bundle in a record's outputs.
-const dirOutput = "dir"
+// The outputs of a runtime's record.
+const (
+	dirOutput = "dir" // the bundle
+	// initrdOutput is set if the bundle has an initrd that the spec may not name.
+	initrdOutput = "initrd"
+)
 
 // Subject installs a Firecracker runtime, which is one bundle and nothing else.
 type Subject struct {
@@ -84,8 +91,6 @@ func install(ctx context.Context, job *subject.Job, want spec.Firecracker) (spec
 		}
 	}
 
-	dir := filepath.Join(layout.Runtimes, "firecracker-"+spec.Hash(artifacts.Digests()))
-	result.Outputs, result.Uses = map[string]string{dirOutput: dir}, append(result.Uses, dir)
 	blobs := map[string]string{}
 	for name, artifact := range artifacts {
 		var err error
@@ -93,16 +98,53 @@ func install(ctx context.Context, job *subject.Job, want spec.Firecracker) (spec
 			return result, err
 		}
 	}
+	content, packaged := any(artifacts.Digests()), kernel.IsPackage(blobs[kernelFile])
+	_, ownInitrd := artifacts[initrdFile]
+	if packaged { // the initrd holds the init
+		content = []any{content, initbin.Digest()}
+	}
+	dir := filepath.Join(layout.Runtimes, "firecracker-"+spec.Hash(content))
+	result.Outputs, result.Uses = map[string]string{dirOutput: dir}, append(result.Uses, dir)
+	if packaged {
+		result.Outputs[initrdOutput] = "true"
+	}
 	return result, store.Build(dir, func(staging string) (store.Known, error) {
 		archive, err := os.Open(blobs[release])
 		if err != nil {
 			return nil, err
 		}
 		defer archive.Close()
-		err = errors.Join(unpackRelease(archive, runtime.GOARCH, staging), copyFile(blobs[kernelFile], filepath.Join(staging, kernelFile)))
-		if initrd, ok := blobs[initrdFile]; ok {
-			err = errors.Join(err, copyFile(initrd, filepath.Join(staging, initrdFile)))
+		err = unpackRelease(archive, runtime.GOARCH, staging)
+		if packaged {
+			job.Progress("unpacking the kernel package")
+			err = errors.Join(err, unpackKernel(ctx, blobs[kernelFile], staging, !ownInitrd))
+		} else {
+			err = errors.Join(err, copyFile(blobs[kernelFile], filepath.Join(staging, kernelFile)))
+		}
+		if ownInitrd {
+			err = errors.Join(err, copyFile(blobs[initrdFile], filepath.Join(staging, initrdFile)))
 		}
 		return nil, err
 	})
+}
+
+// unpackKernel writes a package's kernel into dir, and if asked the initrd made from its modules.
+func unpackKernel(ctx context.Context, name, dir string, withInitrd bool) error {
+	guestInit, err := initbin.For(runtime.GOARCH)
+	if err != nil {
+		return err
+	}
+	deb, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer deb.Close()
+	image, initrd, err := kernel.Unpack(ctx, deb, guestInit, dir)
+	if err == nil && withInitrd {
+		err = writeFile(filepath.Join(dir, initrdFile), bytes.NewReader(initrd), 0o644)
+	}
+	if err != nil {
+		return err
+	}
+	return writeFile(filepath.Join(dir, kernelFile), bytes.NewReader(image), 0o644)
 }

@@ -2,8 +2,6 @@ resource "sandfleet_firecracker_runtime" "this" {
   pool    = sandfleet_host_pool.agents.ref
   version = "1.16.1"
 
-  # A distribution's kernel needs an initrd for its modules. One with the
-  # drivers built in does not.
-  kernel = { amd64 = { path = "guest/vmlinux" } }
-  initrd = { amd64 = { path = "guest/initrd" } }
+  # Debian's linux-image-VERSION-cloud-amd64, as `apt-get download` fetches it.
+  kernel = { amd64 = { path = "kernel.deb" } }
 }

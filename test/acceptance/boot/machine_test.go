@@ -70,7 +70,11 @@ func build(t *testing.T, content files, config v1.Config, flags ...string) strin
 // has nothing but a greeter at 192.0.2.100:80.
 func boot(t *testing.T, arguments string, drives ...string) string {
 	t.Helper()
-	kernel := guestkernel.Prepared()
+	return bootOn(t, guestkernel.Prepared(), arguments, drives...)
+}
+
+func bootOn(t *testing.T, kernel guestkernel.Kernel, arguments string, drives ...string) string {
+	t.Helper()
 	clock, err := guestkernel.ClockArgument()
 	must(t, err)
 	argv := []string{
