@@ -24,15 +24,18 @@ import (
 type startFlags struct {
 	name    string
 	secrets []string
+	request control.Request
 }
 
 func (f *startFlags) register(cmd *cobra.Command) {
+	narrowFlags(cmd, &f.request)
 	cmd.Flags().StringVar(&f.name, "name", "", "a `name` to use in place of the ID")
 	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "put a file in the sandbox's memory as "+wire.SecretsDir+"/NAME (`NAME=FILE`, repeatable)")
 }
 
 func (f *startFlags) build(profile string) (control.Request, control.Task, error) {
-	request := control.Request{Op: control.OpStart, Target: profile, Name: f.name}
+	request := f.request
+	request.Op, request.Target, request.Name = control.OpStart, profile, f.name
 	var task control.Task
 	if err := spec.CheckName(f.name); f.name != "" && err != nil {
 		return request, task, misuse(fmt.Errorf("--name: %w", err))
