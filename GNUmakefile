@@ -23,9 +23,6 @@ tfplugindocs = terraform=$(call tool,terraform) && PATH="$$(dirname "$$terraform
 	SANDFLEET_GENERATING_DOCS=1 $(call tool,tfplugindocs)
 slow_tags := kvm,cgroupv2
 
-# The compiler is faster when it collects garbage less often. Tests keep the default.
-build demo lint cross: export GOGC := 400
-
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 

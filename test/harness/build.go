@@ -14,7 +14,6 @@ import (
 	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
-	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
 const (
@@ -58,7 +57,7 @@ func compile(root, staging string) error {
 		{"cp", filepath.Join("bin", agentName), staging},
 	} {
 		cmd := exec.Command(argv[0], argv[1:]...)
-		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0", lab.FastCompiler)
+		cmd.Dir, cmd.Env = root, append(os.Environ(), "CGO_ENABLED=0")
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("%s: %w\n%s", strings.Join(argv, " "), err, out)
 		}

@@ -137,14 +137,12 @@ func compileGVisor(name, script, duration string) (string, error) {
 		const findSource = `go mod download gvisor.dev/gvisor@$VERSION; SOURCE=$(go env GOMODCACHE)/gvisor.dev/gvisor@$VERSION`
 		return runScript(staging, findSource+script, []string{
 			"VERSION=" + gvisorSource, "GOROOT=" + goroot, "PATH=" + goroot + "/bin:" + os.Getenv("PATH"), "GOBIN=" + staging,
-			"GOTOOLCHAIN=local", "CGO_ENABLED=0", "GOFLAGS=-trimpath -buildvcs=false '-ldflags=-s -w'", FastCompiler,
+			"GOTOOLCHAIN=local", "CGO_ENABLED=0",
+			// Without debug information it compiles about a fifth faster.
+			"GOFLAGS=-trimpath -buildvcs=false -gcflags=all=-dwarf=false '-ldflags=-s -w'",
 		})
 	})
 }
-
-// FastCompiler is a setting of the environment that lets Go's compiler and linker
-// collect garbage less often. It does not change their output.
-const FastCompiler = "GOGC=400"
 
 // packOldGVisor is packGVisor for a runsc without sidecars: gvisor-bin holds a
 // script that shows whether it was unpacked.
@@ -162,7 +160,7 @@ func buildOldGVisor() (string, error) {
 		announce("building gVisor of February 2026 in %s, once (about 2 minutes on 2 cores)", filepath.Dir(staging))
 		const compile = `go install -trimpath gvisor.dev/gvisor/runsc@$1 gvisor.dev/gvisor/shim@$1`
 		const checksums = "\n" + `for file in runsc containerd-* gvisor.tar.*; do sha512sum "$file" >"$file.sha512"; done`
-		return runScript(staging, compile+packOldGVisor+checksums, []string{"CGO_ENABLED=0", "GOBIN=" + staging, FastCompiler}, OldGVisorSource)
+		return runScript(staging, compile+packOldGVisor+checksums, []string{"CGO_ENABLED=0", "GOBIN=" + staging}, OldGVisorSource)
 	})
 }
 

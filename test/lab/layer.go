@@ -125,11 +125,11 @@ func (l Layer) buildOn(lower string) (string, error) {
 	}
 	inputs := slices.DeleteFunc(append([]string{string(release)}, args...), func(input string) bool { return input == "" })
 	dir, err := cache.Dir(cache.Key("host-"+l.Name, inputs...), func(staging string) error {
-		announce("building the %s image in %s, once (about a minute): %s", l.id(), filepath.Dir(staging), strings.Join(l.Packages, " "))
+		announce("building %s in %s, once (up to a minute): %s", l.Name, filepath.Dir(staging), strings.Join(l.Packages, " "))
 		cmd := exec.Command("sh", append([]string{"-c", rootfsScript, "rootfs.sh", kind, staging}, args...)...)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
 		if err := quietly(cmd); err != nil {
-			return fmt.Errorf("build the %s image: %w", l.id(), err)
+			return fmt.Errorf("build %s: %w", l.Name, err)
 		}
 		return nil
 	})
