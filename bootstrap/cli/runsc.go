@@ -10,7 +10,7 @@ import (
 )
 
 func runscCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:                "runsc ENGINE RUNTIME [ARGUMENT...]",
 		Short:              "Be the OCI runtime of a container engine",
 		Args:               cobra.MinimumNArgs(2),
@@ -19,4 +19,7 @@ func runscCommand() *cobra.Command {
 			return containers.Launch(cmd.Context(), spec.Engine(args[0]), args[1], args[2:])
 		},
 	}
+	// It prints nothing, since containerd gives it an output that cannot be written.
+	cmd.AddCommand(&cobra.Command{Use: "trial", Short: "Succeed, as the program of a trial container", Run: func(*cobra.Command, []string) {}})
+	return cmd
 }

@@ -6,8 +6,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"net/http"
-	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
 )
@@ -15,10 +13,6 @@ import (
 const (
 	containerdService = service("containerd.service")
 	containerdSocket  = "/run/containerd/containerd.sock"
-
-	// verboseStatus is CRI's StatusRequest{verbose: true} in a gRPC frame. A gRPC
-	// library would make the agent much larger, for this one fixed call.
-	verboseStatus = "\x00\x00\x00\x00\x02\x08\x01"
 )
 
 // containerd reads its configuration only when it starts. Its containers
@@ -61,15 +55,8 @@ func (c containerd) unload(ctx context.Context, _ string, edited []byte) error {
 // offers looks for the entry in the configuration that CRI says it runs with,
 // which a verbose status holds as JSON.
 func (c containerd) offers(ctx context.Context, entry config.Entry) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost,
-		"http://containerd/runtime.v1.RuntimeService/Status", strings.NewReader(verboseStatus))
-	if err != nil {
-		return err
-	}
-	request.Header.Set("Content-Type", "application/grpc")
-	var grpc http.Protocols
-	grpc.SetUnencryptedHTTP2(true)
-	status, err := ask(request, containerdSocket, &grpc)
+	const verbose = 1
+	status, err := callContainerd(ctx, "runtime.v1.RuntimeService/Status", message{}.number(verbose, 1))
 	if err != nil {
 		return err
 	}

@@ -6,45 +6,79 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
 	"syscall"
 
+	"github.com/opencontainers/runtime-spec/specs-go"
+	"google.golang.org/protobuf/encoding/protowire"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+const (
+	containersService = "containerd.services.containers.v1.Containers/"
+	tasksService      = "containerd.services.tasks.v1.Tasks/"
+	// lostStatus is what the shim reports for a sandbox that has ended before the
+	// shim began to wait for it, as the trial's usually has.
+	lostStatus = 128
 )
 
 // run goes through containerd, the shim and the launcher. It leaves out CRI,
 // which would need a pause image and the cluster's network.
 func (c containerd) run(ctx context.Context, t trial) error {
-	pid, err := containerdService.mainPID(ctx)
-	if err != nil || pid == 0 {
+	if state, err := containerdService.state(ctx); err != nil || state != "active" {
 		return cmp.Or(err, errStopped)
 	}
-	daemon := fmt.Sprintf("/proc/%d/exe", pid)
-	ctr, err := findCtr(daemon)
+	c.removeTrial(ctx)
+	defer c.removeTrial(ctx)
+	if err := c.runTask(ctx, t); err != nil {
+		said, _ := output(ctx, filepath.Join(t.bundle, "runsc"), "--version")
+		gvisor, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(said, "runsc version "), "release-"), " ")
+		answer, _ := callContainerd(ctx, "containerd.services.version.v1.Version/Version", nil)
+		version, _ := protowire.ConsumeString(answer.first())
+		return explainShim(err, gvisor, strings.TrimPrefix(version, "v"))
+	}
+	return nil
+}
+
+func (containerd) runTask(ctx context.Context, t trial) error {
+	oci, err := json.Marshal(specs.Spec{
+		Version:     "1.0.2",
+		Annotations: map[string]string{"io.kubernetes.cri.container-type": "sandbox"},
+		Root:        &specs.Root{Path: t.root},
+		Process:     &specs.Process{Args: t.command(), Cwd: "/"},
+		Mounts:      []specs.Mount{{Type: "bind", Source: t.agent, Destination: trialProgram, Options: []string{"bind", "ro"}}},
+		Linux:       &specs.Linux{CgroupsPath: "/" + trialName, Namespaces: []specs.LinuxNamespace{{Type: specs.NetworkNamespace}}},
+	})
 	if err != nil {
 		return err
 	}
-	c.removeTrial(ctx, ctr)
-	defer c.removeTrial(ctx, ctr)
-	err = ctr.do(ctx, append([]string{
-		"run", "--rm", "--runtime", t.entry.Program, "--runtime-config-path", t.entry.Options,
-		"--annotation", "io.kubernetes.cri.container-type=sandbox", "--cgroup", "/" + trialName,
-		"--mount", "type=bind,options=bind:ro,dst=" + trialProgram + ",src=" + t.agent,
-		"--rootfs", t.root, trialName,
-	}, t.command()...)...)
-	// The shim reports exit status 128 for a sandbox that has ended before the
-	// shim began to wait for it, so what the agent printed counts too.
-	if err == nil || strings.Contains(err.Error(), "sandfleet version ") {
-		return nil
+	// The shim gets its options just as CRI passes them on from config.toml.
+	options := message{}.text(1, config.ShimOptionsType).text(2, t.entry.Options)
+	runtime := message{}.text(1, t.entry.Program).nested(2, anyOf("runtimeoptions.v1.Options", options))
+	container := trialID().nested(4, runtime).nested(5, anyOf("types.containerd.io/opencontainers/runtime-spec/1/Spec", oci))
+	answer, err := callContainerd(ctx, containersService+"Create", message{}.nested(1, container))
+	for _, method := range []string{"Create", "Start", "Wait"} {
+		if err == nil {
+			answer, err = callContainerd(ctx, tasksService+method, trialID())
+		}
 	}
-	return explainShim(err, version(ctx, filepath.Join(t.bundle, "runsc"), `version (?:release-)?(\S+)`), version(ctx, daemon, `\sv?(\d+\.\d+\.\d+)`))
+	if status, _ := protowire.ConsumeVarint(answer.first()); status != 0 && status != lostStatus {
+		return fmt.Errorf("it exited with %d", status)
+	}
+	return err
 }
+
+// trialID starts each message that names the trial's container, task or namespace.
+func trialID() message { return message{}.text(1, trialName) }
 
 // explainShim recognises a shim that is too new for containerd. Since gVisor
 // 20260520.0 it answers in JSON, which containerd 1.6 takes for an address, and
@@ -57,43 +91,15 @@ func explainShim(err error, gvisor, containerd string) error {
 	return spec.Fail("", fmt.Errorf("gVisor %s under containerd %s: %w", gvisor, containerd, err), "Read `journalctl -u containerd` on the host.")
 }
 
-// version returns the first group of pattern in a program's --version.
-func version(ctx context.Context, program, pattern string) string {
-	said, _ := output(ctx, program, "--version")
-	if match := regexp.MustCompile(pattern).FindStringSubmatch(said); match != nil {
-		return match[1]
-	}
-	return "of an unknown version"
-}
-
-// A ctr is the path of containerd's own client.
-type ctr string
-
-// findCtr looks beside the daemon first, since sudo's PATH may not lead there.
-func findCtr(daemon string) (ctr, error) {
-	program, _ := os.Readlink(daemon)
-	for _, name := range []string{filepath.Join(filepath.Dir(program), "ctr"), "ctr"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return ctr(path), nil
-		}
-	}
-	return "", spec.Fail("find ctr", fmt.Errorf("it is neither beside %s nor on the PATH", program), "Install it: it is part of every release of containerd.")
-}
-
-// do works in a namespace of the trial's own, where the kubelet does not look.
-func (c ctr) do(ctx context.Context, args ...string) error {
-	_, err := output(ctx, string(c), append([]string{"--address", containerdSocket, "--namespace", trialName}, args...)...)
-	return err
-}
-
 // removeTrial ignores errors, since most say that there is nothing to remove.
-func (containerd) removeTrial(ctx context.Context, ctr ctr) {
+func (containerd) removeTrial(ctx context.Context) {
 	ctx, cancel := cleanupContext(ctx)
 	defer cancel()
-	if ctr.do(ctx, "namespaces", "remove", trialName) != nil {
-		_ = ctr.do(ctx, "tasks", "delete", "--force", trialName)
-		_ = ctr.do(ctx, "containers", "delete", trialName)
-		_ = ctr.do(ctx, "namespaces", "remove", trialName)
+	if _, err := callContainerd(ctx, tasksService+"Kill", trialID().number(3, uint64(syscall.SIGKILL))); err == nil {
+		_, _ = callContainerd(ctx, tasksService+"Wait", trialID())
+	}
+	for _, service := range []string{tasksService, containersService, "containerd.services.namespaces.v1.Namespaces/"} {
+		_, _ = callContainerd(ctx, service+"Delete", trialID())
 	}
 	// containerd leaves a shim running if it cannot understand the shim's answer.
 	processes, _ := filepath.Glob("/proc/[0-9]*")

@@ -72,5 +72,6 @@ func (docker) ask(ctx context.Context, method, path string, body []byte) ([]byte
 		return nil, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	return ask(request, dockerSocket, nil)
+	answer, _, err := ask(request, dockerSocket, nil)
+	return answer, err
 }

@@ -28,7 +28,7 @@ const (
 var errStopped = errors.New("the engine is stopped")
 
 // A trial is the container that proves a registration. It needs no image and no
-// network: its root is empty, and it has the agent print its version.
+// network: its root is empty, and its program is the agent, which just exits.
 type trial struct {
 	entry config.Entry
 	// bundle is the release of gVisor that is being proved.
@@ -37,7 +37,7 @@ type trial struct {
 	root, agent string
 }
 
-func (trial) command() []string { return []string{trialProgram, "--version"} }
+func (trial) command() []string { return []string{trialProgram, "agent", "runsc", "trial"} }
 
 // prove runs a trial container through an engine.
 func (r Runtime) prove(ctx context.Context, l launcher, e engine, entry config.Entry) error {

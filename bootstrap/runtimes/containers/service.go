@@ -40,21 +40,6 @@ func (s service) state(ctx context.Context) (string, error) {
 	return state, nil
 }
 
-// mainPID returns the unit's process, or 0 if it is not running.
-func (s service) mainPID(ctx context.Context) (uint32, error) {
-	conn, err := systemd.Connect(ctx)
-	if err != nil {
-		return 0, err
-	}
-	defer conn.Close()
-	property, err := conn.GetServicePropertyContext(ctx, string(s), "MainPID")
-	if err != nil {
-		return 0, fmt.Errorf("ask systemd about %s: %w", s, err)
-	}
-	pid, _ := property.Value.Value().(uint32)
-	return pid, nil
-}
-
 func (s service) reload(ctx context.Context) error {
 	return s.run(ctx, "reload", (*dbus.Conn).ReloadUnitContext, "replace")
 }
@@ -103,8 +88,9 @@ func eventually(ctx context.Context, check func() error) error {
 	}
 }
 
-// ask sends one request to an engine's socket, and returns the answer's body.
-func ask(request *http.Request, socket string, protocols *http.Protocols) ([]byte, error) {
+// ask sends one request to an engine's socket, and returns the answer's body, and
+// the response for its headers and trailers.
+func ask(request *http.Request, socket string, protocols *http.Protocols) ([]byte, *http.Response, error) {
 	client := http.Client{Timeout: trialTimeout, Transport: &http.Transport{
 		Protocols: protocols,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -114,12 +100,12 @@ func ask(request *http.Request, socket string, protocols *http.Protocols) ([]byt
 	defer client.CloseIdleConnections()
 	response, err := client.Do(request)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer response.Body.Close()
 	body, err := io.ReadAll(io.LimitReader(response.Body, 4<<20))
 	if response.StatusCode >= http.StatusMultipleChoices {
-		return nil, fmt.Errorf("%s answered HTTP %d: %s", socket, response.StatusCode, spec.Printable(string(body)))
+		return nil, nil, fmt.Errorf("%s answered HTTP %d: %s", socket, response.StatusCode, spec.Printable(string(body)))
 	}
-	return body, err
+	return body, response, err
 }

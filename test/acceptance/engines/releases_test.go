@@ -36,7 +36,7 @@ func assertShimRefused(t *testing.T, host *lab.Host, tf *harness.Workspace) {
 	host.Run(t, "systemctl start containerd")
 	version := host.Run(t, `containerd --version | grep -oE '[0-9]+\.[0-9]+\.[0-9]+' | head -1`)
 	daemon := mainPID(t, host, "containerd")
-	tf.ApplyFails(t, "containerd "+version+" cannot use the shim of gVisor", "Upgrade containerd to 2.0 or later")
+	tf.ApplyFails(t, "containerd "+version, " cannot use the shim of gVisor", "Upgrade containerd to 2.0 or later")
 	assertFile(t, host, containerdFile, configTOML)
 	if now := mainPID(t, host, "containerd"); now != daemon {
 		t.Errorf("containerd was restarted: pid %s, was %s", now, daemon)

@@ -15,6 +15,9 @@ import (
 // replaces the whole of the CRI plugin's settings.
 type Containerd struct{}
 
+// ShimOptionsType marks the options of gVisor's shim.
+const ShimOptionsType = "io.containerd.runsc.v1.options"
+
 // newContainerd starts a missing file. Every containerd reads version 2.
 const newContainerd = "version = 2\n"
 
@@ -49,7 +52,7 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	want := map[string]any{
 		"runtime_type": kind,
 		"runtime_path": entry.Program,
-		"options":      map[string]any{"TypeUrl": "io.containerd.runsc.v1.options", "ConfigPath": entry.Options},
+		"options":      map[string]any{"TypeUrl": ShimOptionsType, "ConfigPath": entry.Options},
 	}
 	present := c.runtimes().at(entry.Name)
 	if present != nil && present["runtime_path"] != entry.Program {
@@ -69,8 +72,8 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	}
 	data = appendTable(data, fmt.Sprintf(`%s  runtime_type = %q
   runtime_path = %q
-  options = { TypeUrl = "io.containerd.runsc.v1.options", ConfigPath = %q }
-`, c.header(entry.Name), kind, entry.Program, entry.Options))
+  options = { TypeUrl = %q, ConfigPath = %q }
+`, c.header(entry.Name), kind, entry.Program, ShimOptionsType, entry.Options))
 	if _, err := parseTable(data); err != nil {
 		return nil, errInline
 	}
