@@ -13,6 +13,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/rootfs"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/tenant"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
@@ -23,11 +24,12 @@ import (
 func NewReconciler() *reconcile.Reconciler {
 	return &reconcile.Reconciler{
 		Subjects: withRuntimes(map[spec.Kind]subject.Subject{
-			spec.KindPool:    pool.Subject{},
-			spec.KindImage:   rootfs.Subject{},
-			spec.KindPolicy:  egress.Subject{},
-			spec.KindProfile: profile.Subject{},
-			spec.KindTenant:  tenant.Subject{},
+			spec.KindPool:       pool.Subject{},
+			spec.KindImage:      rootfs.Subject{},
+			spec.KindCredential: credential.Subject{},
+			spec.KindPolicy:     egress.Subject{},
+			spec.KindProfile:    profile.Subject{},
+			spec.KindTenant:     tenant.Subject{},
 		}),
 		StopSandboxes:  sandbox.StopAll,
 		StopContainers: containers.StopAll,

@@ -7,21 +7,11 @@ import (
 	"os"
 	"path"
 	"slices"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
 
-// trustVariables name a bundle of roots, each to some programs. Most of those
-// then read no other, so the bundle holds the image's roots too.
-var trustVariables = []string{
-	"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS",
-	"NPM_CONFIG_CAFILE", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-}
-
-// systemRoots are where distributions keep their bundle. The first that exists counts.
-var systemRoots = []string{
-	"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem",
-}
-
-const maxRoots = 2 << 20
+var trustVariables = wire.TrustVariables
 
 // trust writes added.pem, which holds the certificates, and bundle.pem, which
 // holds the image's roots as well. A variable that the image, the profile or
@@ -34,12 +24,12 @@ func (s *sandbox) trust(certificates []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var sources []string
-	if i := slices.IndexFunc(systemRoots, isRoots); i >= 0 {
-		sources = append(sources, systemRoots[i])
+	if i := slices.IndexFunc(wire.SystemRoots, isRoots); i >= 0 {
+		sources = append(sources, wire.SystemRoots[i])
 	}
 	bundleFile, given := path.Join(dir, "bundle.pem"), mergeEnv(s.image.Env, s.env)
 	var env []string
-	for _, name := range trustVariables {
+	for _, name := range wire.TrustVariables {
 		if file := getenv(given, name); file != bundleFile && isRoots(file) && !slices.Contains(sources, file) {
 			sources = append(sources, file)
 		}
@@ -65,5 +55,5 @@ func (s *sandbox) trust(certificates []byte) error {
 // isRoots accepts a file that everyone may read, since the bundle is one.
 func isRoots(file string) bool {
 	info, err := os.Stat(file)
-	return err == nil && info.Mode().IsRegular() && info.Mode()&0o004 != 0 && info.Size() <= maxRoots
+	return err == nil && info.Mode().IsRegular() && info.Mode()&0o004 != 0 && info.Size() <= wire.MaxRoots
 }

@@ -48,7 +48,7 @@ type OwnCredentials struct {
 	Values map[string]string `json:"values,omitempty"`
 	// Headers are by domain, then by header. They are set on every request to that
 	// domain which the policy's requests allow.
-	Headers map[string]map[string]string `json:"headers,omitempty"`
+	Headers map[string]map[string]string `json:"headers,omitzero"`
 }
 
 // IsZero reports whether the sandbox brings nothing.

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
@@ -69,6 +70,9 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 		return spec.Result{}, spec.Fail("install the agent", err, "")
 	}
 	if err := startService(ctx, agent); err != nil {
+		return spec.Result{}, err
+	}
+	if err := credential.FollowPool(ctx, pool.Download); err != nil {
 		return spec.Result{}, err
 	}
 	outputs[spec.OutputAgent], outputs[spec.OutputHost] = string(agent), pool.Host

@@ -53,7 +53,10 @@ func (p *Proxy) serveRequest(w http.ResponseWriter, r *http.Request) {
 	path, _, _ := strings.Cut(r.RequestURI, "?")
 	x := &exchange{session: s, request: policy.Request{Method: r.Method, Path: path, Plain: s.plain}}
 	x.cut = func() {
-		cancel()
+		if cancel(); !s.http2 {
+			s.abort()
+			return
+		}
 		// A transport that waits for the client's body does not see its context end.
 		control, past := http.NewResponseController(w), time.Unix(1, 0)
 		_, _ = control.SetWriteDeadline(past), control.SetReadDeadline(past)

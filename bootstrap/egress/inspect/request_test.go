@@ -32,12 +32,13 @@ func TestVerdictsAreThePolicysOwn(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		// The first rule keeps the name inspected, as the service would have checked.
 		text := spec.EgressPolicy{Audit: rapid.IntRange(0, 7).Draw(t, "mode") == 7, Requests: append(policytest.RequestRules(t), rule("GET", "/c", ""))}
+		eventually(r.t, "the last request ends", r.Idle)
 		r.enforce(text)
 		rules, client := policytest.Compile(t, text), rapid.SampledFrom(clients).Draw(t, "client")
 		for _, sent := range rapid.SliceOfN(rapid.SampledFrom(policytest.Requests()), 4, 4).Draw(t, "sent") {
 			verdict := rules.DecideRequest(flowTo(443), sent, policy.Site{})
-			status, arrived := send(client, request(sent.Method, sent.Path, nil))[:3], r.take()
-			got, want := status, "403"
+			answer, arrived := send(client, request(sent.Method, sent.Path, nil)), r.take()
+			got, want := answer[:3], "403"
 			for _, a := range arrived {
 				got += fmt.Sprint(" ", a.Method, a.RequestURI, strings.TrimPrefix(a.Header.Get("Authorization"), "Bearer value-of-"))
 			}
@@ -45,7 +46,7 @@ func TestVerdictsAreThePolicysOwn(t *testing.T) {
 				want = fmt.Sprint("200 ", sent.Method, must(policy.NormalPath(sent.Path)), verdict.Credential)
 			}
 			if got != want {
-				t.Fatalf("%+v is %s: got %q, want %q", sent, verdict, got, want)
+				t.Fatalf("%+v is %s: got %q, want %q: %s", sent, verdict, got, want, answer)
 			}
 		}
 	})

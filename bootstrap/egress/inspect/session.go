@@ -21,7 +21,7 @@ const tlsHandshake = 0x16
 // session is one connection of a sandbox, to one name, address and port. It has
 // connections to the server of its own, so that no two sandboxes share one.
 type session struct {
-	// Conn is the client's.
+	// Conn is the client's, which is TCP.
 	net.Conn
 	Handover
 	proxy *Proxy
@@ -146,9 +146,16 @@ func (s *session) Close() error {
 	return nil
 }
 
-// abort ends the session with a reset, and without the alert that ends TLS in good order.
+// abort ends the session with a reset, and without the alert that ends TLS in
+// good order. It does nothing to one that has ended.
 func (s *session) abort() {
+	if s.ctx.Err() != nil {
+		return
+	}
 	s.aborted.Store(true)
+	if client, ok := s.Conn.(*net.TCPConn); ok {
+		_ = client.SetLinger(0)
+	}
 	_ = s.Conn.Close()
 	s.cancel()
 }

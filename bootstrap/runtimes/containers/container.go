@@ -12,6 +12,7 @@ import (
 	"regexp"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
@@ -36,6 +37,8 @@ type container struct {
 	SystemdCgroup bool `json:"systemd_cgroup,omitempty"`
 	// Routed says that the namespace which the engine offered had a way out.
 	Routed bool `json:"routed,omitempty"`
+	// Trusts says that it mounts the certificates of its policy's requests.
+	Trusts bool `json:"trusts,omitempty"`
 }
 
 func (c container) key() string { return string(c.Engine) + "-" + c.ID }
@@ -68,7 +71,7 @@ func (c container) save() error {
 
 func (c container) forget(ctx context.Context) error {
 	if c.Policy != "" {
-		if err := egress.Detach(ctx, c.attachment()); err != nil {
+		if err := errors.Join(egress.Detach(ctx, c.attachment()), credential.Forget(c.attachment())); err != nil {
 			return err
 		}
 	}

@@ -17,7 +17,7 @@ import (
 // inertCommands start no sandbox, so they cannot get round an egress policy.
 // Commands that runsc may gain later are refused until they are listed.
 var inertCommands = []string{
-	"", "checkpoint", "delete", "events", "exec", "features", "kill", "list", "pause", "ps", "resume", "state", "update", "wait",
+	"", "checkpoint", "delete", "events", "features", "kill", "list", "pause", "ps", "resume", "state", "update", "wait",
 }
 
 // Launch stands in for runsc when an engine calls the named runtime. It
@@ -42,6 +42,8 @@ func (l launcher) launch(ctx context.Context, call call) error {
 			return err
 		}
 		return c.forget(ctx)
+	case call.command == "exec":
+		err = c.trustInExec(call)
 	case c.Policy == "" || call.command == "create" || slices.Contains(inertCommands, call.command):
 	case call.command == "start" && known:
 		if err = c.connect(ctx); err != nil {
@@ -100,6 +102,9 @@ func (l launcher) create(call call) (container, error) {
 	}
 	if c.Policy != "" {
 		if err := c.isolate(oci); err != nil {
+			return c, err
+		}
+		if err := c.trust(oci); err != nil {
 			return c, err
 		}
 	}
