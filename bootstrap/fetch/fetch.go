@@ -27,6 +27,9 @@ const (
 	maxRetryAfter = 30 * time.Second
 )
 
+// RouteRemedy ends the remedy for a server that cannot be reached.
+const RouteRemedy = `and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool. The modules take these three in downloads.`
+
 // ErrNotFound is in the error of a download that the server does not have.
 var ErrNotFound = errors.New("not found")
 
@@ -87,7 +90,7 @@ func Throttled(response *http.Response) error {
 	if wait > 0 {
 		cause = fmt.Errorf("%w, and asks for a wait of %s", cause, wait.Round(time.Second))
 	}
-	return spec.Fail("", cause, `Try again later, or use a mirror. Logging in raises a registry's limit, and delivery = "upload" on the pool downloads once for all hosts.`)
+	return spec.Fail("", cause, `Try again later, or use a mirror. Logging in raises a registry's limit, and delivery = "upload" on the pool, or in a module's downloads, fetches once for all hosts.`)
 }
 
 // Open starts a download.
@@ -95,7 +98,7 @@ func Open(ctx context.Context, client *http.Client, address string) (io.ReadClos
 	body, err := get(ctx, client, address)
 	if err != nil {
 		return nil, spec.Fail("download "+address, err,
-			`Check the address, and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool.`)
+			"Check the address, "+RouteRemedy)
 	}
 	return body, nil
 }

@@ -166,7 +166,7 @@ func (f *Fleet) Resolve(ctx context.Context, pool Pool, kind spec.Kind, query, s
 		}
 	}
 	if len(failures) == 0 {
-		return spec.Fail("", errors.New("there is no host to ask"), `Add a host that the selector, if any, matches, or set delivery = "upload" on the pool.`)
+		return spec.Fail("", errors.New("there is no host to ask"), `Add a host that the selector, if any, matches, or set delivery = "upload" on the pool, or in a module's downloads.`)
 	}
 	return errors.New(failures.String())
 }

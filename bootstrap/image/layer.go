@@ -50,7 +50,7 @@ func refusal(step string, err error) error {
 	remedy := "The image is damaged or unsafe: build it or fetch it again."
 	switch _, ours := errors.AsType[*fs.PathError](err); {
 	case errors.Is(err, tree.ErrLimit):
-		remedy = "Use a smaller image, or raise the limit."
+		remedy = "Use a smaller image, or raise the limit: max_unpacked_mib or max_entries."
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		err = fmt.Errorf("the layer is truncated: %w", err)
 	case ours, errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):

@@ -1,6 +1,13 @@
 locals {
-  microvms = var.isolation == "firecracker"
-  runtime  = one(concat(sandfleet_gvisor_runtime.this[*].ref, sandfleet_firecracker_runtime.this[*].ref))
+  isolation = { for name, entry in var.images : name => coalesce(entry.isolation, var.isolation) }
+  installed = toset(concat([var.isolation], values(local.isolation)))
+  runtimes  = { gvisor = one(sandfleet_gvisor_runtime.this[*].ref), firecracker = one(sandfleet_firecracker_runtime.this[*].ref) }
+
+  # A profile goes only to the hosts that have its runtime.
+  runtime_selectors = { gvisor = var.gvisor.selector, firecracker = try(var.firecracker.selector, null) }
+  selectors         = { for name, entry in var.images : name => merge({}, local.runtime_selectors[local.isolation[name]], entry.selector) }
+
+  policies = merge({ none = null }, { for name, policy in sandfleet_egress_policy.named : name => policy.ref })
 }
 
 resource "sandfleet_host_pool" "this" {
@@ -8,7 +15,7 @@ resource "sandfleet_host_pool" "this" {
   hosts              = var.hosts
   bastion            = var.bastion
   trust_on_first_use = var.trust_on_first_use
-  require            = { kvm = local.microvms }
+  require            = { kvm = contains(local.installed, "firecracker") && local.runtime_selectors.firecracker == null }
   reserve            = var.reserve
   rollout            = var.rollout
   access             = var.access
@@ -16,20 +23,30 @@ resource "sandfleet_host_pool" "this" {
   delivery           = var.downloads.delivery
   proxy              = var.downloads.proxy
   ca_certificates    = var.downloads.ca_certificates
+  timeouts           = var.timeouts
+
+  lifecycle {
+    precondition {
+      condition     = length(local.misspelt) == 0
+      error_message = join("\n", local.misspelt)
+    }
+  }
 }
 
 resource "sandfleet_gvisor_runtime" "this" {
-  count = local.microvms ? 0 : 1
+  count = contains(local.installed, "gvisor") ? 1 : 0
 
   pool     = sandfleet_host_pool.this.ref
   version  = var.gvisor.source == null ? var.gvisor.version : null
   mirror   = var.gvisor.mirror
   source   = var.gvisor.source
   platform = var.gvisor.platform
+  selector = var.gvisor.selector
+  timeouts = var.timeouts
 }
 
 resource "sandfleet_firecracker_runtime" "this" {
-  count = local.microvms ? 1 : 0
+  count = contains(local.installed, "firecracker") ? 1 : 0
 
   pool         = sandfleet_host_pool.this.ref
   version      = var.firecracker.source == null ? var.firecracker.version : null
@@ -39,26 +56,23 @@ resource "sandfleet_firecracker_runtime" "this" {
   initrd       = var.firecracker.initrd
   kernel_args  = var.firecracker.kernel_args
   boot_timeout = var.firecracker.boot_timeout
+  selector     = var.firecracker.selector
+  timeouts     = var.timeouts
 }
 
 resource "sandfleet_rootfs_image" "this" {
   for_each = var.images
 
-  pool   = sandfleet_host_pool.this.ref
-  name   = each.key
-  image  = each.value.image
-  source = each.value.source
-}
-
-resource "sandfleet_egress_policy" "this" {
-  count = var.egress == null ? 0 : 1
-
-  pool   = sandfleet_host_pool.this.ref
-  name   = var.name
-  mode   = var.egress.mode
-  allow  = var.egress.allow
-  deny   = var.egress.deny
-  expect = var.egress.expect
+  pool             = sandfleet_host_pool.this.ref
+  name             = each.key
+  image            = each.value.image
+  source           = each.value.source
+  plain_http       = each.value.plain_http
+  files            = each.value.files
+  max_unpacked_mib = each.value.max_unpacked_mib
+  max_entries      = each.value.max_entries
+  selector         = length(local.selectors[each.key]) > 0 ? local.selectors[each.key] : null
+  timeouts         = var.timeouts
 }
 
 resource "sandfleet_sandbox_profile" "this" {
@@ -66,13 +80,31 @@ resource "sandfleet_sandbox_profile" "this" {
 
   pool          = sandfleet_host_pool.this.ref
   name          = each.key
-  runtime       = local.runtime
+  runtime       = local.runtimes[local.isolation[each.key]]
   image         = sandfleet_rootfs_image.this[each.key].ref
-  egress_policy = one(sandfleet_egress_policy.this[*].ref)
+  egress_policy = each.value.egress_policy == null ? one(sandfleet_egress_policy.this[*].ref) : local.policies[each.value.egress_policy]
   limits        = each.value.limits
   env           = each.value.env
   user          = each.value.user
   mounts        = each.value.mounts
   warm_per_host = each.value.warm_per_host
   evidence      = each.value.evidence
+  allow_root    = each.value.allow_root
+  service       = each.value.service
+  selector      = sandfleet_rootfs_image.this[each.key].selector
+  timeouts      = var.timeouts
+}
+
+resource "sandfleet_tenant" "this" {
+  for_each = var.tenants
+
+  pool           = sandfleet_host_pool.this.ref
+  name           = each.key
+  profiles       = [for name in each.value.profiles : sandfleet_sandbox_profile.this[name].ref]
+  group          = each.value.group
+  api_key_sha256 = each.value.api_key_sha256
+  public_ports   = each.value.public_ports
+  quota_per_host = each.value.quota_per_host
+  selector       = each.value.selector
+  timeouts       = var.timeouts
 }

@@ -5,13 +5,17 @@ locals {
     sandfleet_gvisor_runtime.this[*].status,
     sandfleet_firecracker_runtime.this[*].status,
     [for image in sandfleet_rootfs_image.this : image.status],
+    [for credential in sandfleet_credential.this : credential.status],
     sandfleet_egress_policy.this[*].status,
+    [for policy in sandfleet_egress_policy.named : policy.status],
     [for profile in sandfleet_sandbox_profile.this : profile.status],
+    [for tenant in sandfleet_tenant.this : tenant.status],
   )
 
+  # A resource has no entry for a host that its selector leaves out.
   status = {
     for host in keys(var.hosts) : host => concat(
-      [for status in local.statuses : status[host] if !contains(["ready", "drained"], status[host].state)],
+      [for status in local.statuses : status[host] if !contains(["ready", "drained"], try(status[host].state, "ready"))],
       [sandfleet_host_pool.this.status[host]],
     )[0]
   }
@@ -23,13 +27,13 @@ output "status" {
 }
 
 output "ready_hosts" {
-  description = "The addresses of the hosts that run every profile and are not drained, by name."
+  description = "The addresses of the hosts that run all their profiles and are not drained, by name."
   value       = { for host, status in local.status : host => var.hosts[host].address if status.state == "ready" }
 }
 
 output "profiles" {
   description = "The limits of each profile, by the name that `sandfleet run` takes."
-  value       = { for name, profile in sandfleet_sandbox_profile.this : name => profile.limits }
+  value       = { for name, profile in sandfleet_sandbox_profile.this : name => { for key in ["cpus", "memory_mib", "disk_mib", "pids", "max_lifetime"] : key => profile.limits[key] } }
 }
 
 output "capacity" {
@@ -43,8 +47,8 @@ output "pool" {
 }
 
 output "runtime" {
-  description = "The runtime's `ref`, for further profiles."
-  value       = local.runtime
+  description = "The `ref` of the runtime that `isolation` names, for further profiles."
+  value       = local.runtimes[var.isolation]
 }
 
 output "images" {
@@ -53,6 +57,14 @@ output "images" {
 }
 
 output "egress_policy" {
-  description = "The egress policy's `ref`, or null."
+  description = "The `ref` of the policy in `egress`, or null."
   value       = one(sandfleet_egress_policy.this[*].ref)
+}
+
+output "egress_policies" {
+  description = "Each policy by its name, with its `ref` and, as `rules`, what `provider::sandfleet::egress_allows` takes. The one in `egress` has the fleet's name."
+  value = {
+    for policy in concat(sandfleet_egress_policy.this, values(sandfleet_egress_policy.named)) :
+    policy.name => { ref = policy.ref, rules = { for key in ["mode", "allow", "deny", "requests"] : key => policy[key] } }
+  }
 }

@@ -1,3 +1,6 @@
+# Terraform drops the keys that an object's type lacks. So the lines marked
+# "misspellings" declare the likely slips, and misspellings.tf refuses them.
+
 variable "name" {
   description = "Name of the pool. A host belongs to one pool."
   type        = string
@@ -19,6 +22,8 @@ variable "hosts" {
     instance_id = optional(string)
     labels      = optional(map(string))
     drain       = optional(bool)
+
+    hostkey = optional(string), ssh_host_key = optional(string), label = optional(map(string)), drained = optional(bool) # misspellings
   }))
   nullable = false
 }
@@ -30,6 +35,8 @@ variable "bastion" {
     port     = optional(number)
     user     = optional(string)
     host_key = optional(string)
+
+    hostkey = optional(string), ssh_host_key = optional(string) # misspellings
   })
   default = null
 }
@@ -47,6 +54,8 @@ variable "rollout" {
     batch_percent    = optional(number)
     max_failed_hosts = optional(number)
     drain_timeout    = optional(string)
+
+    batch_size = optional(string), max_failed = optional(string), max_failures = optional(string) # misspellings
   })
   default = null
 }
@@ -69,28 +78,57 @@ variable "gvisor" {
     mirror   = optional(string)
     source   = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
     platform = optional(string)
+    selector = optional(map(string))
+
+    labels = optional(map(string)), selectors = optional(map(string)) # misspellings
   })
   default  = {}
   nullable = false
 }
 
 variable "images" {
-  description = "What sandboxes run. Each entry gives a registry `image` or a local `source`, and becomes the profile of that name."
+  description = <<-EOT
+    What sandboxes run. Each entry gives a registry `image` or a local `source`, and becomes the profile of that name.
+    `egress_policy` is a key of `egress_policies`, or `"none"`, and defaults to `egress`. `isolation` defaults to the variable of that name.
+    The rest is as in `sandfleet_rootfs_image` and `sandfleet_sandbox_profile`. Entries with the same image share its files on a host.
+  EOT
   type = map(object({
-    image         = optional(string)
-    source        = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
+    image            = optional(string)
+    source           = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
+    plain_http       = optional(bool)
+    max_unpacked_mib = optional(number)
+    max_entries      = optional(number)
+    files = optional(map(object({
+      content = optional(string)
+      source  = optional(string)
+      mode    = optional(string)
+      uid     = optional(number)
+      gid     = optional(number)
+
+      permissions = optional(string), owner = optional(string) # misspellings
+    })))
+    isolation     = optional(string)
+    egress_policy = optional(string)
+    selector      = optional(map(string))
     env           = optional(map(string))
     user          = optional(string)
+    allow_root    = optional(bool)
     mounts        = optional(list(object({ source = string, target = string })))
     warm_per_host = optional(number)
     evidence      = optional(bool)
+    service       = optional(object({ command = list(string), ready_port = number, ready_timeout = optional(string) }))
     limits = optional(object({
       cpus         = optional(number, 1)
       memory_mib   = optional(number, 512)
       disk_mib     = optional(number, 1024)
       pids         = optional(number, 256)
       max_lifetime = optional(string, "10m")
+
+      cpu = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string), disk = optional(string), disk_mb = optional(string), disk_gib = optional(string) # misspellings
+      pid = optional(string), max_pids = optional(string), lifetime = optional(string), timeout = optional(string)                                                                                     # misspellings
     }), {})
+
+    limit = optional(object({})), resources = optional(object({})), policy = optional(string), egress = optional(string), runtime = optional(string), labels = optional(map(string)), selectors = optional(map(string)), warm = optional(string) # misspellings
   }))
   nullable = false
 
@@ -103,10 +141,25 @@ variable "images" {
     condition     = alltrue([for entry in var.images : (entry.image == null) != (entry.source == null)])
     error_message = "Give each entry exactly one of image and source."
   }
+
+  validation {
+    condition     = alltrue([for entry in var.images : contains(["gvisor", "firecracker"], coalesce(entry.isolation, "gvisor"))])
+    error_message = "An entry's isolation is \"gvisor\" or \"firecracker\"."
+  }
+
+  validation {
+    condition     = var.firecracker != null || alltrue([for entry in var.images : entry.isolation != "firecracker"])
+    error_message = "Firecracker needs a guest kernel: set firecracker.kernel to Debian's kernel package."
+  }
+
+  validation {
+    condition     = alltrue([for entry in var.images : entry.egress_policy == null ? true : contains(concat(keys(var.egress_policies), ["none"]), entry.egress_policy)])
+    error_message = "An entry's egress_policy must be \"none\" or a key of egress_policies, which has: ${join(", ", keys(var.egress_policies))}."
+  }
 }
 
 variable "isolation" {
-  description = "What isolates a sandbox: `gvisor`, or `firecracker` on hosts with KVM."
+  description = "What isolates a sandbox, unless its entry of `images` says otherwise: `gvisor`, or `firecracker` on hosts with KVM."
   type        = string
   default     = "gvisor"
   nullable    = false
@@ -118,12 +171,12 @@ variable "isolation" {
 
   validation {
     condition     = var.isolation != "firecracker" || var.firecracker != null
-    error_message = "Firecracker needs a guest kernel: set firecracker.kernel."
+    error_message = "Firecracker needs a guest kernel: set firecracker.kernel to Debian's kernel package."
   }
 }
 
 variable "firecracker" {
-  description = "The Firecracker release and its guest kernel, as in `sandfleet_firecracker_runtime`. A `source` takes the place of `version` and `mirror`."
+  description = "The Firecracker release and its guest kernel, as in `sandfleet_firecracker_runtime`. A `source` takes the place of `version` and `mirror`. With a `selector`, only those hosts need KVM and get its profiles."
   type = object({
     version = optional(string, "1.16.1")
     mirror  = optional(string)
@@ -133,46 +186,207 @@ variable "firecracker" {
 
     kernel_args  = optional(string)
     boot_timeout = optional(string)
+    selector     = optional(map(string))
+
+    labels = optional(map(string)), selectors = optional(map(string)) # misspellings
   })
   default = null
 }
 
 variable "egress" {
-  description = "What sandboxes may reach, as in `sandfleet_egress_policy`. Without it they have no network at all."
+  description = "What sandboxes may reach, as in `sandfleet_egress_policy`. Without it they have no network at all. A request's `credential` is a key of `credentials`."
   type = object({
     allow = optional(list(object({
       domains      = optional(list(string))
+      domains_file = optional(string)
       cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
       ports        = optional(list(string))
       protocol     = optional(string)
       address_only = optional(bool)
+
+      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
     })))
     deny = optional(list(object({
-      domains  = optional(list(string))
-      cidrs    = optional(list(string))
-      ports    = optional(list(string))
-      protocol = optional(string)
+      domains      = optional(list(string))
+      domains_file = optional(string)
+      cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
+      ports        = optional(list(string))
+      protocol     = optional(string)
+
+      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
     })))
-    mode   = optional(string)
-    expect = optional(object({ allowed = optional(list(string)), denied = optional(list(string)) }))
+    requests = optional(list(object({
+      domains    = list(string)
+      methods    = list(string)
+      paths      = list(string)
+      cidrs      = optional(list(string))
+      ports      = optional(list(string))
+      credential = optional(string)
+
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+    })))
+    mode = optional(string)
+    expect = optional(object({
+      allowed = optional(list(string))
+      denied  = optional(list(string))
+
+      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+    }))
+
+    allowed = optional(any), denied = optional(any), block = optional(any), request = optional(any), expected = optional(object({})) # misspellings
   })
   default = null
+
+  validation {
+    condition     = alltrue([for rule in try(coalesce(var.egress.requests), []) : rule.credential == null ? true : contains(keys(var.credentials), rule.credential)])
+    error_message = "A request's credential must be a key of credentials, which has: ${join(", ", keys(var.credentials))}."
+  }
+}
+
+variable "egress_policies" {
+  description = "More policies like `egress`, by the name that an entry of `images` gives as its `egress_policy`."
+  type = map(object({
+    allow = optional(list(object({
+      domains      = optional(list(string))
+      domains_file = optional(string)
+      cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
+      ports        = optional(list(string))
+      protocol     = optional(string)
+      address_only = optional(bool)
+
+      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+    })))
+    deny = optional(list(object({
+      domains      = optional(list(string))
+      domains_file = optional(string)
+      cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
+      ports        = optional(list(string))
+      protocol     = optional(string)
+
+      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+    })))
+    requests = optional(list(object({
+      domains    = list(string)
+      methods    = list(string)
+      paths      = list(string)
+      cidrs      = optional(list(string))
+      ports      = optional(list(string))
+      credential = optional(string)
+
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+    })))
+    mode = optional(string)
+    expect = optional(object({
+      allowed = optional(list(string))
+      denied  = optional(list(string))
+
+      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+    }))
+
+    allowed = optional(list(object({}))), denied = optional(list(object({}))), block = optional(list(object({}))), request = optional(list(object({}))), expected = optional(object({})) # misspellings
+  }))
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = !contains(keys(var.egress_policies), "none") && (var.egress == null || !contains(keys(var.egress_policies), var.name))
+    error_message = "Choose another key: \"none\" means no network, and the policy in egress has the fleet's name."
+  }
+
+  validation {
+    condition = alltrue(flatten([
+      for policy in var.egress_policies : [for rule in try(coalesce(policy.requests), []) : rule.credential == null ? true : contains(keys(var.credentials), rule.credential)]
+    ]))
+    error_message = "A request's credential must be a key of credentials, which has: ${join(", ", keys(var.credentials))}."
+  }
+}
+
+variable "credentials" {
+  description = "Secrets that the gateway adds to requests, as in `sandfleet_credential`. With neither `value_file` nor `value_env`, each sandbox brings its own."
+  type = map(object({
+    value_file = optional(string)
+    value_env  = optional(string)
+    header     = optional(string)
+    prefix     = optional(string)
+    basic_user = optional(string)
+    env        = optional(string)
+
+    value = optional(string), value_wo = optional(string), file = optional(string) # misspellings
+  }))
+  default  = {}
+  nullable = false
+}
+
+variable "tenants" {
+  description = "The teams that share the fleet, as in `sandfleet_tenant`. `profiles` are keys of `images`."
+  type = map(object({
+    profiles       = list(string)
+    group          = optional(string)
+    api_key_sha256 = optional(list(string))
+    public_ports   = optional(bool)
+    selector       = optional(map(string))
+    quota_per_host = optional(object({
+      sandboxes    = optional(number)
+      cpus         = optional(number)
+      memory_mib   = optional(number)
+      disk_mib     = optional(number)
+      snapshot_mib = optional(number)
+
+      sandbox = optional(string), max_sandboxes = optional(string), cpu = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string) # misspellings
+      disk    = optional(string), disk_mb = optional(string), disk_gib = optional(string), snapshot = optional(string), snapshot_mb = optional(string)                             # misspellings
+    }))
+
+    quota = optional(object({})), quotas = optional(object({})), groups = optional(list(string)), api_keys = optional(list(string)), labels = optional(map(string)), selectors = optional(map(string)) # misspellings
+  }))
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = alltrue(flatten([for tenant in var.tenants : [for profile in tenant.profiles : contains(keys(var.images), profile)]]))
+    error_message = "A tenant's profiles must be keys of images, which has: ${join(", ", keys(var.images))}."
+  }
 }
 
 variable "network" {
   description = "The range between sandboxes and their gateway, and the servers that resolve allowed names."
-  type        = object({ subnet = optional(string), dns_servers = optional(list(string)) })
-  default     = null
+  type = object({
+    subnet      = optional(string)
+    dns_servers = optional(list(string))
+
+    cidr = optional(string), dns = optional(list(string)), dns_server = optional(list(string)), nameservers = optional(list(string)) # misspellings
+  })
+  default = null
 }
 
 variable "reserve" {
   description = "What each host keeps for itself."
-  type        = object({ cpus = optional(number), memory_mib = optional(number), disk_mib = optional(number) })
-  default     = null
+  type = object({
+    cpus       = optional(number)
+    memory_mib = optional(number)
+    disk_mib   = optional(number)
+
+    cpu = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string), disk = optional(string), disk_mb = optional(string), disk_gib = optional(string) # misspellings
+  })
+  default = null
 }
 
 variable "access" {
-  description = "The group whose members may run sandboxes, and the one whose members may run `terraform plan`. Without them, only root may."
-  type        = object({ group = optional(string), read_only_group = optional(string) })
+  description = "The group whose members may run sandboxes, and the one whose members may run `terraform plan`. Without them, only root and tenants may."
+  type = object({
+    group           = optional(string)
+    read_only_group = optional(string)
+
+    groups = optional(string), readonly_group = optional(string) # misspellings
+  })
+  default = null
+}
+
+variable "timeouts" {
+  description = "How long each resource's rollout may take."
+  type        = object({ create = optional(string), update = optional(string), delete = optional(string), read = optional(string) })
   default     = null
 }

@@ -7,6 +7,13 @@ resource "sandfleet_host_pool" "this" {
   delivery           = var.downloads.delivery
   proxy              = var.downloads.proxy
   ca_certificates    = var.downloads.ca_certificates
+
+  lifecycle {
+    precondition {
+      condition     = length(local.misspelt) == 0
+      error_message = join("\n", local.misspelt)
+    }
+  }
 }
 
 resource "sandfleet_gvisor_runtime" "this" {

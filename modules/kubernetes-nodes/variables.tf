@@ -1,3 +1,6 @@
+# Terraform drops the keys that an object's type lacks. So the lines marked
+# "misspellings" declare the likely slips, and misspellings.tf refuses them.
+
 variable "name" {
   description = "Name of the pool. A host belongs to one pool."
   type        = string
@@ -17,6 +20,8 @@ variable "nodes" {
     user        = optional(string)
     host_key    = optional(string)
     instance_id = optional(string)
+
+    hostkey = optional(string), ssh_host_key = optional(string) # misspellings
   }))
   nullable = false
 }
@@ -28,6 +33,8 @@ variable "bastion" {
     port     = optional(number)
     user     = optional(string)
     host_key = optional(string)
+
+    hostkey = optional(string), ssh_host_key = optional(string) # misspellings
   })
   default = null
 }
@@ -44,6 +51,8 @@ variable "rollout" {
   type = object({
     batch_percent    = optional(number)
     max_failed_hosts = optional(number)
+
+    batch_size = optional(string), max_failed = optional(string), max_failures = optional(string) # misspellings
   })
   default = null
 }
@@ -118,6 +127,8 @@ variable "templates" {
     memory_mib  = optional(number, 512)
     disk_mib    = optional(number, 1024)
     warm        = optional(number, 0)
+
+    cpu = optional(string), memory = optional(string), memory_mb = optional(string), disk = optional(string), disk_mb = optional(string), user = optional(string) # misspellings
   }))
   default  = {}
   nullable = false

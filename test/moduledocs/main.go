@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
@@ -18,6 +19,9 @@ import (
 )
 
 const marker = "<!-- Generated from here on by \"make docs\". -->\n"
+
+// misspellings matches the lines of a type that exist only to be refused.
+var misspellings = regexp.MustCompile(`\n?\n.*# misspellings`)
 
 func main() {
 	check := flag.Bool("check", false, "fail if a README is out of date, and change nothing")
@@ -93,9 +97,10 @@ func entries(path, kind string) ([]entry, error) {
 		if diags.HasErrors() {
 			return nil, diags
 		}
-		e.description = value.AsString()
+		e.description = strings.TrimSpace(value.AsString())
 		for name, argument := range block.Body.Attributes {
-			e.arguments[name] = strings.ReplaceAll(string(argument.Expr.Range().SliceBytes(source)), "\n  ", "\n")
+			text := misspellings.ReplaceAllString(string(argument.Expr.Range().SliceBytes(source)), "")
+			e.arguments[name] = strings.ReplaceAll(text, "\n  ", "\n")
 		}
 		all = append(all, e)
 	}

@@ -43,7 +43,7 @@ func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
 		}
 		return response, nil
 	}
-	remedy := `Check the registry's address, and the pool's proxy and ca_certificates. For hosts with no way out, set delivery = "upload" on the pool.`
+	remedy := "Check the registry's address, " + fetch.RouteRemedy
 	if errors.Is(err, http.ErrSchemeMismatch) {
 		remedy = "If the registry is meant to be unencrypted, set plain_http (on the command line, --plain-http)."
 	}

@@ -104,3 +104,49 @@ run "egress_gives_a_network" {
     error_message = "Every host should be ready: ${jsonencode(output.status)}"
   }
 }
+
+run "rejects_a_policy_that_does_not_exist" {
+  command = plan
+
+  variables {
+    images = { shell = { image = "registry.example.com/shell", egress_policy = "packages" } }
+  }
+
+  expect_failures = [var.images]
+}
+
+run "rejects_a_credential_or_profile_that_does_not_exist" {
+  command = plan
+
+  variables {
+    egress  = { requests = [{ domains = ["git.example.com"], methods = ["GET"], paths = ["/**"], credential = "git" }] }
+    tenants = { search = { profiles = ["python"] } }
+  }
+
+  expect_failures = [var.egress, var.tenants]
+}
+
+run "one_pool_mixes_runtimes" {
+  command = plan
+
+  variables {
+    images = {
+      shell = { image = "registry.example.com/shell" }
+      vm    = { image = "registry.example.com/shell", isolation = "firecracker" }
+    }
+    firecracker = {
+      kernel   = { amd64 = { url = "https://mirror.example.com/kernel.deb", checksum = "sha256:${sha256("kernel")}" } }
+      selector = { kvm = "yes" }
+    }
+  }
+
+  assert {
+    condition     = !sandfleet_host_pool.this.require.kvm && length(sandfleet_sandbox_profile.this["vm"].status) == 0
+    error_message = "A host without the label should need no KVM, and get no microVM profile."
+  }
+
+  assert {
+    condition     = length(sandfleet_sandbox_profile.this["shell"].status) == length(var.hosts)
+    error_message = "Every host should get the gVisor profile."
+  }
+}

@@ -1,3 +1,9 @@
+terraform {
+  required_providers {
+    sandfleet = { source = "sandfleet/sandfleet" }
+  }
+}
+
 module "fleet" {
   source = "../.."
 
