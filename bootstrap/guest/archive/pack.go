@@ -133,6 +133,7 @@ func (p *packer) directory(dir *os.File, header *tar.Header) error {
 		// Not filepath.Join, which would resolve ".." after a link by its text.
 		child := dir.Name() + "/" + entry.Name()
 		switch err := p.entry(child, &tar.Header{Name: path.Join(header.Name, entry.Name())}, entry.Type()); {
+		case errors.Is(err, fs.ErrPermission) && filepath.Clean(child) == "/lost+found": // every image has one, empty
 		case errors.Is(err, fs.ErrPermission):
 			p.refused = append(p.refused, filepath.Clean(child))
 		case err != nil && !errors.Is(err, fs.ErrNotExist): // a running program may delete files
