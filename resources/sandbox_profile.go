@@ -44,6 +44,8 @@ func profileAttributes() map[string]schema.Attribute {
 			MarkdownDescription: "Whether a command may ask for another user, root included, with `exec --user`, and use `sudo` where the image has it. " +
 				"That root has no more rights on the host than any other user of the sandbox. Defaults to `false`."},
 		"service": serviceAttribute(),
+		"setup":   setupAttribute(),
+		"idle":    idleAttribute(),
 		"mounts": schema.ListNestedAttribute{Optional: true, Validators: []validator.List{listvalidator.NoNullValues()},
 			MarkdownDescription: "Paths of the host to show in every sandbox, read-only.",
 			NestedObject: schema.NestedAttributeObject{Attributes: map[string]schema.Attribute{
@@ -86,6 +88,8 @@ type profileModel struct {
 	Evidence  *bool             `tfsdk:"evidence"`
 	AllowRoot *bool             `tfsdk:"allow_root"`
 	Service   *serviceModel     `tfsdk:"service"`
+	Setup     *setupModel       `tfsdk:"setup"`
+	Idle      *idleModel        `tfsdk:"idle"`
 }
 
 type limitsModel struct {
@@ -101,6 +105,7 @@ type mountModel struct {
 
 func (m *profileModel) Plan(s *step, _ *profileModel) any {
 	profile, targets := m.spec(), map[string]bool{}
+	checkSnapshots(s, profile)
 	for i, mount := range profile.Mounts {
 		if targets[mount.Target] {
 			s.diags.AddAttributeError(path.Root("mounts").AtListIndex(i).AtName("target"), "Duplicate mount",
@@ -128,6 +133,8 @@ func (m *profileModel) spec() spec.Profile {
 		Evidence:  or(m.Evidence, false),
 		AllowRoot: or(m.AllowRoot, false),
 		Service:   m.Service.spec(),
+		Setup:     m.Setup.spec(),
+		Idle:      m.Idle.spec(),
 	}
 	if limits.MaxLifetime != nil {
 		profile.Limits.MaxLifetime = clean(spec.ParseLifetime, limits.MaxLifetime)

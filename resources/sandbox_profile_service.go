@@ -26,6 +26,9 @@ func serviceAttribute() schema.Attribute {
 				MarkdownDescription: "The TCP port that shows the server to be up, on the sandbox's loopback interface or on all of its addresses."},
 			"ready_timeout": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseDuration),
 				MarkdownDescription: "How long the port may take to open, such as `90s`. Defaults to `1m`."},
+			"from_memory": schema.BoolAttribute{Optional: true,
+				MarkdownDescription: "Whether sandboxes start from a snapshot in which the server is already up, which each host makes at apply. " +
+					"They then share whatever the server held in memory, its own random state included. Defaults to `false`."},
 		}}
 }
 
@@ -40,13 +43,14 @@ type serviceModel struct {
 	Command      []string `tfsdk:"command"`
 	ReadyPort    uint16   `tfsdk:"ready_port"`
 	ReadyTimeout *string  `tfsdk:"ready_timeout"`
+	FromMemory   *bool    `tfsdk:"from_memory"`
 }
 
 func (m *serviceModel) spec() *spec.Service {
 	if m == nil {
 		return nil
 	}
-	service := &spec.Service{Command: m.Command, ReadyPort: m.ReadyPort, ReadyTimeout: spec.DefaultReadyTimeout}
+	service := &spec.Service{Command: m.Command, ReadyPort: m.ReadyPort, ReadyTimeout: spec.DefaultReadyTimeout, FromMemory: or(m.FromMemory, false)}
 	if m.ReadyTimeout != nil {
 		service.ReadyTimeout = clean(spec.ParseDuration, m.ReadyTimeout)
 	}

@@ -31,10 +31,11 @@ func drainCommand() *cobra.Command {
 		Short: "Refuse new sandboxes on this host, with no apply",
 		Long: "Refuse new sandboxes with exit code 75 until `sandfleet undrain`, also after a\n" +
 			"reboot. Those that run carry on, and warm ones are ended.",
-		Example: "  sudo sandfleet drain --wait --timeout 1h && sudo reboot",
+		Example: "  sudo sandfleet drain --pause --wait --timeout 1h && sudo reboot",
 		Args:    cobra.NoArgs,
 	}
 	wait := cmd.Flags().Bool("wait", false, "return when no sandbox is left")
+	pause := cmd.Flags().Bool("pause", false, "pause the sandboxes that were created to stay; they wake after undrain")
 	var timeout time.Duration
 	cmd.Flags().Func("timeout", "stop waiting after this `duration`, with exit code 124", func(text string) (err error) {
 		timeout, err = spec.ParseDuration(text)
@@ -46,7 +47,7 @@ func drainCommand() *cobra.Command {
 			return misuse(errors.New("--timeout needs --wait"))
 		}
 		ctx, began := cmd.Context(), time.Now()
-		left, err := setDrain(ctx, control.OpDrain)
+		left, err := setDrain(ctx, control.Request{Op: control.OpDrain, Saving: control.Saving{PauseAll: *pause}})
 		for announced := false; err == nil && *wait && left > 0; announced = true {
 			if timeout > 0 && time.Since(began) > timeout {
 				return exitFor(control.Endf(control.TimedOut, "the host is drained, but still has %s after %s", countSandboxes(left), timeout))
@@ -69,7 +70,7 @@ func undrainCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "undrain", Short: "Take new sandboxes again after drain", Args: cobra.NoArgs}
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		left, err := setDrain(cmd.Context(), control.OpUndrain)
+		left, err := setDrain(cmd.Context(), control.Request{Op: control.OpUndrain})
 		if err != nil {
 			return exitFor(err)
 		}
@@ -78,17 +79,17 @@ func undrainCommand() *cobra.Command {
 	return cmd
 }
 
-func setDrain(ctx context.Context, op control.Op) (left int, err error) {
-	if _, _, err := control.Ask(ctx, control.Request{Op: op}); err != nil {
+func setDrain(ctx context.Context, request control.Request) (left int, err error) {
+	if _, _, err := control.Ask(ctx, request); err != nil {
 		return 0, err
 	}
 	return claimedSandboxes(ctx)
 }
 
-// claimedSandboxes also counts those that are ending.
+// claimedSandboxes also counts those that are ending, and not the paused ones.
 func claimedSandboxes(ctx context.Context) (int, error) {
 	all, err := listSandboxes(ctx, true)
-	return len(slices.DeleteFunc(all, func(s control.Sandbox) bool { return s.Claim == nil })), err
+	return len(slices.DeleteFunc(all, func(s control.Sandbox) bool { return s.Claim == nil || s.State == control.Paused })), err
 }
 
 func (r drainReport) print(cmd *cobra.Command, asJSON bool) error {

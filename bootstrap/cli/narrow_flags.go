@@ -43,6 +43,7 @@ func narrowFlags(cmd *cobra.Command, request *control.Request) {
 	count("pids", "a smaller `number` of processes than the profile's", &request.Limits.PIDs)
 	labelFlag(cmd, request, "label the sandbox")
 	tenantFlag(cmd, request)
+	snapshotFlags(cmd, request)
 }
 
 func labelFlag(cmd *cobra.Command, request *control.Request, usage string) {

@@ -121,7 +121,11 @@ func timeLeft(s control.Sandbox) string {
 	if s.Deadline.IsZero() {
 		return "unlimited"
 	}
-	return max(time.Until(s.Deadline), 0).Round(time.Second).String()
+	now := time.Now()
+	if s.Paused != nil {
+		now = s.Paused.Created
+	}
+	return max(s.Deadline.Sub(now), 0).Round(time.Second).String()
 }
 
 func ownerName(owner control.Owner) string {

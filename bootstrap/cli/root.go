@@ -28,6 +28,7 @@ func Main(version string) int {
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
 		extendCommand(), topCommand(), eventsCommand(), drainCommand(), undrainCommand(), keyCommand(),
+		pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),
 		egressCommand(),
 		imageCommand(),
 		statusCommand(), capacityCommand(), uninstallCommand(),

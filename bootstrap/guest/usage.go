@@ -18,6 +18,7 @@ const freeingTime = 2 * time.Second
 func (s *sandbox) usage(commands int) wire.Usage {
 	usage := wire.Usage{
 		Commands:   commands,
+		Work:       workOf(s.processes()),
 		MemoryUsed: memoryInfo("MemTotal:") - memoryInfo("MemAvailable:"),
 		Hits:       s.limits.hitsSince(tally{}),
 	}

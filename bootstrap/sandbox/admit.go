@@ -50,7 +50,7 @@ func (d *Daemon) admit(ctx context.Context, c *call, t *tracked) (func() error, 
 	if err := d.checkRoomLocked(t, room, c.rights); err != nil {
 		return nil, err
 	}
-	if d.claimWarmLocked(ctx, c, t) {
+	if t.From == "" && d.claimWarmLocked(ctx, c, t) {
 		return nil, nil
 	}
 	d.setStateLocked(t, queued)
@@ -191,7 +191,7 @@ func (d *Daemon) makeRoomLocked(ctx context.Context, t *tracked, room room) erro
 	if !d.awaitLocked(ctx, endTimeout, func() bool {
 		return t.state != queued || d.roster.free(total, (*tracked).present).fits(needs(t.Recipe))
 	}) {
-		d.retireLocked(ctx, t, d.refuseLocked(t, control.ReasonFull, "this host is full of sandboxes that are slow to end: try another host, or later"), nil)
+		return d.turnBackLocked(t, d.refuseLocked(t, control.ReasonFull, "this host is full of sandboxes that are slow to end: try another host, or later"))
 	}
 	if t.state != queued {
 		return t.end

@@ -53,6 +53,10 @@ type Daemon struct {
 	spentCPU map[string]float64
 	// drained is set by `sandfleet drain`, and not by the pool.
 	drained bool
+	// saving has the owner of each snapshot that is being written.
+	saving []control.Owner
+	// waking says that the host is waking a sandbox that nobody asked for.
+	waking bool
 	// pruned is false if evidence has been added since it was last pruned.
 	pruned bool
 }
@@ -169,6 +173,12 @@ var operations = map[control.Op]func(*Daemon, context.Context, *call) error{
 	control.OpRefusals: (*Daemon).refusals,
 	control.OpDrain:    (*Daemon).drain,
 	control.OpUndrain:  (*Daemon).drain,
+
+	control.OpPause:          (*Daemon).pause,
+	control.OpResume:         (*Daemon).resume,
+	control.OpSnapshot:       (*Daemon).snapshot,
+	control.OpSnapshots:      (*Daemon).snapshots,
+	control.OpRemoveSnapshot: (*Daemon).removeSnapshot,
 }
 
 func (d *Daemon) profileLocked(name string) *profileState {

@@ -15,18 +15,10 @@ import (
 // deadlineProtocol is the first control.Protocol that has OrderDeadline.
 const deadlineProtocol = 2
 
-// latestDeadline is where max_lifetime ends, and zero if there is no such limit.
-func latestDeadline(entry ledger.Entry) time.Time {
-	if longest := entry.Recipe.Profile.Limits.MaxLifetime; longest > 0 {
-		return entry.Claim.Started.Add(longest)
-	}
-	return time.Time{}
-}
-
 // expiry is how a claimed sandbox ends at its deadline.
 func expiry(entry ledger.Entry) *control.Result {
 	// An entry that was read from the ledger has lost the clock's finer readings.
-	if entry.Claim.Deadline.Sub(latestDeadline(entry)).Abs() < time.Millisecond {
+	if entry.FinalDeadline(entry.Claim).Sub(entry.LatestDeadline(entry.Claim)).Abs() < time.Millisecond {
 		return control.Expiry(entry.Recipe.Profile.Limits)
 	}
 	return control.Endf(control.Expired, "the sandbox reached the end of its lifetime")
@@ -45,8 +37,12 @@ func (d *Daemon) armBackstopLocked(ctx context.Context, t *tracked) {
 	t.backstop = time.AfterFunc(time.Until(claim.Deadline), func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if t.Claim.Deadline.Equal(claim.Deadline) && ctx.Err() == nil {
+		switch {
+		case !t.Claim.Deadline.Equal(claim.Deadline) || ctx.Err() != nil || t.state == paused:
+		case claim.Deadline.Equal(t.FinalDeadline(claim)):
 			d.retireLocked(ctx, t, expiry(t.Entry), nil)
+		default:
+			d.background.Go(func() { d.pauseUnasked(ctx, t, control.PausedAtDeadline) })
 		}
 	})
 }
@@ -101,7 +97,7 @@ func (d *Daemon) moveDeadlineLocked(ctx context.Context, t *tracked, c *call) (*
 }
 
 func deadlineOrder(entry ledger.Entry) control.Order {
-	return control.Order{Kind: control.OrderDeadline, Deadline: entry.Claim.Deadline, Result: expiry(entry)}
+	return control.Order{Kind: control.OrderDeadline, Deadline: entry.FinalDeadline(entry.Claim), Result: expiry(entry)}
 }
 
 // resendDeadline covers a daemon that died between the ledger and the order.
@@ -116,7 +112,7 @@ func resendDeadline(entry ledger.Entry) {
 
 // nextDeadline works out what OpExtend asks for.
 func nextDeadline(entry ledger.Entry, request control.Request, now time.Time) (time.Time, error) {
-	current, latest := entry.Claim.Deadline, latestDeadline(entry)
+	current, latest := entry.Claim.Deadline, entry.LatestDeadline(entry.Claim)
 	next := now.Add(request.Lifetime)
 	switch {
 	case request.Lifetime <= 0:

@@ -5,6 +5,7 @@ package sandbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
@@ -23,12 +24,17 @@ func drainedByHand() bool {
 }
 
 // drain closes the host to new sandboxes, or opens it again, with no apply.
-func (d *Daemon) drain(_ context.Context, c *call) error {
+func (d *Daemon) drain(ctx context.Context, c *call) error {
 	if err := needsRoot(c); err != nil {
 		return err
 	}
 	if err := d.setDrained(c.Op == control.OpDrain, c.who); err != nil {
 		return err
+	}
+	if c.Op == control.OpDrain && c.PauseAll {
+		if err := d.pauseAll(ctx, c.who); err != nil {
+			return fmt.Errorf("the host is drained, but not every sandbox could be paused: %w", err)
+		}
 	}
 	if pool, err := store.Pool(); c.Op == control.OpUndrain && err == nil && pool.Drain {
 		return errors.New("the host stays drained, because its pool says so: set drain = false for it, and apply")

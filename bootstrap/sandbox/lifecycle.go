@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
 const (
@@ -29,13 +30,14 @@ const (
 func (d *Daemon) launchLocked(ctx context.Context, t *tracked, c *call) (func() error, error) {
 	socket, err := t.Create()
 	switch {
-	case err != nil && c == nil:
+	case err != nil && t.Claim == nil:
 		return nil, err
 	case err != nil:
-		d.retireLocked(ctx, t, d.explainLaunchLocked(t, err), nil)
-		return nil, t.end
-	case c == nil:
+		return nil, d.turnBackLocked(t, d.explainLaunchLocked(t, err))
+	case t.Claim == nil:
 		d.setStateLocked(t, warming)
+	case c == nil: // it wakes, and its supervisor has the claim from the entry
+		d.setStateLocked(t, starting)
 	default:
 		d.setStateLocked(t, starting)
 		err = sendCaller(t.ID, c.conn, firstOrder(t.Entry, c.who))
@@ -49,6 +51,13 @@ func (d *Daemon) launchLocked(ctx context.Context, t *tracked, c *call) (func() 
 		}
 		return d.host.start(ctx, entry, socket)
 	}, nil
+}
+
+// turnBackLocked gives up on a queued sandbox. One that was waking stays paused.
+func (d *Daemon) turnBackLocked(t *tracked, why *control.Result) error {
+	t.end = why
+	d.finishLocked(t)
+	return why
 }
 
 func (d *Daemon) followLocked(ctx context.Context, t *tracked) {
@@ -67,7 +76,7 @@ func (d *Daemon) watch(ctx context.Context, t *tracked, claimed bool) {
 			if conn.Receive(&status, control.MaxMessage) != nil {
 				break
 			}
-			d.applyStatus(t, status)
+			d.applyStatus(ctx, t, status)
 		}
 		stop()
 		_ = conn.Close()
@@ -75,14 +84,14 @@ func (d *Daemon) watch(ctx context.Context, t *tracked, claimed bool) {
 	if ctx.Err() != nil {
 		return
 	}
-	d.applyStatus(t, control.Status{End: control.Endf(control.Failed, "the sandbox's supervisor died")})
+	d.applyStatus(ctx, t, control.Status{End: control.Endf(control.Failed, "the sandbox's supervisor died")})
 	// If this fails, the entry stays and the next sweep finds it.
 	if err := d.host.reap(ctx, t.ID); err != nil && ctx.Err() == nil {
 		slog.Error("could not remove a sandbox", "sandbox", t.ID, "error", err)
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.setStateLocked(t, gone)
+	d.finishLocked(t)
 }
 
 // subscribe asks a supervisor for its reports. It keeps trying while the
@@ -106,7 +115,7 @@ func isDead(err error) bool {
 	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET)
 }
 
-func (d *Daemon) applyStatus(t *tracked, status control.Status) {
+func (d *Daemon) applyStatus(ctx context.Context, t *tracked, status control.Status) {
 	var cpuSeconds float64
 	if status.End != nil { // the last moment at which its cgroup exists
 		cpuSeconds = d.host.usage(t.ID).CPUSeconds
@@ -131,10 +140,11 @@ func (d *Daemon) applyStatus(t *tracked, status control.Status) {
 		}
 		timing.Count++
 		timing.Seconds += status.Startup.Seconds()
+	case status.Idle:
+		d.background.Go(func() { d.pauseUnasked(ctx, t, control.PausedWhenIdle) })
 	case status.End != nil && t.end == nil:
-		if t.end = status.End; t.state != ending {
-			d.setStateLocked(t, ending)
-		}
+		t.end = status.End
+		d.beginEndLocked(t)
 		if !t.Proof {
 			d.learnFromEndLocked(t, profile)
 		}
@@ -158,14 +168,14 @@ func (d *Daemon) retireLocked(ctx context.Context, t *tracked, why *control.Resu
 		return
 	}
 	// If it has begun to end by itself, its supervisor is about to say why.
-	if t.end == nil && (t.state != ending || t.Claim == nil) {
+	if t.end == nil && (t.state != ending || t.Claim == nil) || t.state == pausing {
 		t.end, t.endedBy = why, by
 	}
-	if !t.present() {
-		d.setStateLocked(t, gone)
+	if t.stopping = true; !t.present() {
+		d.finishLocked(t)
 		return
 	}
-	if t.stopping = true; t.state != ending {
+	if t.state != ending {
 		d.setStateLocked(t, ending)
 	}
 	d.background.Go(func() {
@@ -180,7 +190,7 @@ func (d *Daemon) retireLocked(ctx context.Context, t *tracked, why *control.Resu
 func (d *Daemon) noticeEndsLocked(sandboxes roster) {
 	for _, t := range sandboxes {
 		if t.present() && t.state != ending && t.ID.Ending() {
-			d.setStateLocked(t, ending)
+			d.beginEndLocked(t)
 		}
 	}
 }
@@ -200,10 +210,16 @@ func (d *Daemon) adopt(ctx context.Context) error {
 		}
 		entry, err := ledger.Read(id)
 		t := &tracked{Entry: entry}
+		if snapshot.Paused.Has(string(id)) { // it is pausing or waking
+			record := snapshot.Paused.Read(string(id))
+			if t.paused = &record.Snapshot; err != nil {
+				t.Entry = record.Entry
+			}
+		}
 		// The supervisor repeats its reports, which moves one that has booted on.
 		switch {
 		case err != nil || id.Ending():
-			d.setStateLocked(t, ending)
+			d.beginEndLocked(t)
 		case t.Claim == nil:
 			d.setStateLocked(t, warming)
 		default:
@@ -212,6 +228,7 @@ func (d *Daemon) adopt(ctx context.Context) error {
 		}
 		d.followLocked(ctx, t)
 	}
+	d.adoptPausedLocked(ctx)
 	slices.SortStableFunc(d.roster, func(a, b *tracked) int { return a.Created.Compare(b.Created) })
 	return nil
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -23,7 +24,7 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 	if err != nil {
 		return spec.Load{}, err
 	}
-	usage := d.readUsage()
+	usage, saved := d.readUsage(), snapshot.Saved.All()
 
 	d.mu.Lock()
 	defer d.mu.Unlock()
@@ -39,6 +40,12 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 	if free[links] < free[places] {
 		load.Capacity.Scarce = &spec.Scarcity{What: "links of network.subnet", Sandboxes: max(free[links], 0)}
 	}
+	for name, size := range snapshotMiB(d.roster, saved) {
+		if tenant, known := load.Tenants[name]; known {
+			tenant.SnapshotMiB = size
+			load.Tenants[name] = tenant
+		}
+	}
 	for _, recipe := range recipes {
 		state := d.profileLocked(recipe.Name)
 		profile := state.ProfileLoad
@@ -46,6 +53,12 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == recipe.Name })
 		profile.Running = len(own.where((*tracked).inUse))
 		profile.Warm = len(own.where(func(t *tracked) bool { return t.state == warm }))
+		profile.Paused = len(own.where(func(t *tracked) bool { return t.state == paused }))
+		for _, record := range saved {
+			if record.Profile == recipe.Name && !record.ForFork {
+				profile.Snapshots++
+			}
+		}
 		if !load.Capacity.Drained && profile.Fault == "" {
 			profile.Fits, _ = free.holds(needs(recipe))
 		}
@@ -58,7 +71,7 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 // it does not hold the lock meanwhile.
 func (d *Daemon) readUsage() map[*tracked]spec.Usage {
 	d.mu.Lock()
-	claimed := d.roster.where(func(t *tracked) bool { return t.Claim != nil })
+	claimed := d.roster.where(func(t *tracked) bool { return t.Claim != nil && t.present() })
 	d.mu.Unlock()
 	usage := make(map[*tracked]spec.Usage, len(claimed))
 	for _, t := range claimed {

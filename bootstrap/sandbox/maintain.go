@@ -19,6 +19,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
 const (
@@ -41,6 +42,10 @@ func (d *Daemon) maintain(ctx context.Context) {
 	sweeps := time.Tick(sweepInterval)
 	for err := d.sweep(ctx); ; {
 		d.endRevoked(ctx)
+		d.mu.Lock()
+		d.adoptPausedLocked(ctx)
+		d.wakeInterruptedLocked(ctx)
+		d.mu.Unlock()
 		if err = errors.Join(err, d.refill(ctx)); err != nil && ctx.Err() == nil {
 			slog.Error("could not maintain the sandboxes", "error", err)
 		}
@@ -58,7 +63,7 @@ func (d *Daemon) maintain(ctx context.Context) {
 
 // sweep finds what crashes have left, and bounds the evidence.
 func (d *Daemon) sweep(ctx context.Context) error {
-	err := errors.Join(d.adopt(ctx), ledger.RemoveStrays())
+	err := errors.Join(d.adopt(ctx), ledger.RemoveStrays(), sweepSnapshots())
 	d.mu.Lock()
 	pruned := d.pruned
 	d.pruned = true
@@ -66,7 +71,7 @@ func (d *Daemon) sweep(ctx context.Context) error {
 	if pruned {
 		return err
 	}
-	return errors.Join(err, evidence.Host().Prune(func(id string) bool { return ledger.ID(id).Exists() }))
+	return errors.Join(err, evidence.Host().Prune(func(id string) bool { return ledger.ID(id).Exists() || snapshot.Paused.Has(id) }))
 }
 
 // endRevoked ends the sandboxes of a tenant that has been removed, or has lost
@@ -81,7 +86,7 @@ func (d *Daemon) endRevoked(ctx context.Context) {
 	d.mu.Unlock()
 	for name, sandboxes := range byTenant {
 		tenant, err := readTenant(name)
-		if missing, ok := errors.AsType[*fs.PathError](err); err != nil && (!ok || !os.IsNotExist(missing)) {
+		if err != nil && !isRemoved(err) {
 			continue
 		}
 		d.mu.Lock()
@@ -92,6 +97,12 @@ func (d *Daemon) endRevoked(ctx context.Context) {
 		}
 		d.mu.Unlock()
 	}
+}
+
+// isRemoved tells a record that is gone from one that is damaged.
+func isRemoved(err error) bool {
+	missing, ok := errors.AsType[*fs.PathError](err)
+	return ok && os.IsNotExist(missing)
 }
 
 // watchRecords has every change to the host's records looked at, until the

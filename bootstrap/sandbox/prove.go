@@ -29,19 +29,26 @@ func Prove(ctx context.Context, runtime spec.Record) error {
 // write a file and reach its gateway, and removes it. It is outside admission,
 // so it works on a full or drained host, and it needs no daemon.
 func ProveRecipe(ctx context.Context, recipe ledger.Recipe) error {
+	return withTrial(ctx, recipe, control.Task{Kind: control.TaskProbe}, func(ledger.ID) error { return nil })
+}
+
+// withTrial starts a sandbox outside admission with its first task, calls use if
+// that succeeds, and removes the sandbox.
+func withTrial(ctx context.Context, recipe ledger.Recipe, first control.Task, use func(ledger.ID) error) error {
 	entry := ledger.NewEntry(recipe)
 	entry.Proof, entry.Claim = true, &control.Claim{Started: time.Now()}
 	var u units
 	defer u.close()
-	err := probe(ctx, &u, entry)
-	stopErr := u.stop(context.WithoutCancel(ctx), entry.ID, control.Done())
-	if err := errors.Join(err, stopErr); err != nil {
-		return spec.Fail("run a trial sandbox", err, "")
+	err := startTrial(ctx, &u, entry, first)
+	if err != nil {
+		err = spec.Fail("run a trial sandbox", err, "")
+	} else {
+		err = use(entry.ID)
 	}
-	return nil
+	return errors.Join(err, u.stop(context.WithoutCancel(ctx), entry.ID, control.Done()))
 }
 
-func probe(ctx context.Context, u *units, entry ledger.Entry) error {
+func startTrial(ctx context.Context, u *units, entry ledger.Entry, first control.Task) error {
 	ours, theirs, err := control.Pair()
 	if err != nil {
 		return err
@@ -57,7 +64,7 @@ func probe(ctx context.Context, u *units, entry ledger.Entry) error {
 	if err := errors.Join(err, theirs.Close()); err != nil {
 		return err
 	}
-	call, err := control.BeginOn(ctx, ours, &control.Task{Kind: control.TaskProbe})
+	call, err := control.BeginOn(ctx, ours, &first)
 	if err != nil {
 		return err
 	}

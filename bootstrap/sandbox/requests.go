@@ -33,9 +33,13 @@ func (d *Daemon) byPublicIDLocked(id string) *tracked {
 	return nil
 }
 
-// findStartedLocked finds a sandbox that has a supervisor to talk to.
+// findStartedLocked finds a sandbox that has a supervisor to talk to, and wakes
+// it for that if it is paused.
 func (d *Daemon) findStartedLocked(ctx context.Context, c *call) (*tracked, error) {
 	t, err := d.findLocked(c)
+	if err == nil {
+		err = d.wakeForLocked(ctx, t, c)
+	}
 	switch {
 	case err != nil:
 		return nil, err
@@ -79,10 +83,12 @@ func (d *Daemon) use(ctx context.Context, c *call) error {
 	if err == nil && c.Protocol > max(t.Protocol, 1) {
 		err = tooOld(c.Target)
 	}
-	d.mu.Unlock()
 	if err != nil {
+		d.mu.Unlock()
 		return err
 	}
+	pauses := t.pauses
+	d.mu.Unlock()
 	switch err := sendCaller(t.ID, c.conn, control.Order{Kind: control.OrderServe, Caller: c.who}); {
 	case err == nil:
 		return nil
@@ -91,6 +97,11 @@ func (d *Daemon) use(ctx context.Context, c *call) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if !d.awaitLocked(ctx, endTimeout, func() bool { return t.over() || t.state == paused || t.pauses > pauses }) {
+		return slowToEnd(t)
+	} else if !t.over() {
+		return nil // it has just paused, and a caller that gets no answer asks again
+	}
 	return d.explainEndLocked(ctx, t, c.Target)
 }
 

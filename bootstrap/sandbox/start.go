@@ -30,6 +30,10 @@ func (d *Daemon) start(ctx context.Context, c *call) error {
 	if err := checkStart(c); err != nil {
 		return err
 	}
+	from, err := sourceOf(c)
+	if err != nil {
+		return err
+	}
 	recipe, pins, err := pinRecipe(c.Target, c.rights)
 	if err != nil {
 		if room, _ := d.measure(); room.pool.Drain { // it may have missed the apply that added the profile
@@ -40,6 +44,11 @@ func (d *Daemon) start(ctx context.Context, c *call) error {
 	t := &tracked{Entry: ledger.NewEntry(recipe), pins: pins}
 	if t.Recipe.Profile.Limits, err = narrow(recipe.Profile.Limits, c.Limits); err == nil {
 		t.Claim, err = claimFor(c, recipe, asked)
+	}
+	if err == nil && from != nil {
+		err = startFrom(t, from, c)
+	} else if err == nil {
+		err = fitPrepared(&t.Recipe, recipe.Profile.Limits)
 	}
 	if err != nil {
 		unpin(pins)
@@ -70,13 +79,18 @@ func checkStart(c *call) error {
 	case len(public.Notes) > maxNotes:
 		return invalid("the sandbox's settings are longer than %d bytes", maxNotes)
 	}
+	return checkName(c.Name)
+}
+
+// checkName accepts the name of a sandbox or a snapshot, or none.
+func checkName(name string) error {
 	switch {
-	case c.Name == "":
+	case name == "":
 		return nil
-	case ledger.IsID(c.Name):
-		return failure(control.ReasonInvalid, "the name %q looks like an ID: choose another", c.Name)
+	case ledger.IsID(name):
+		return failure(control.ReasonInvalid, "the name %q looks like an ID: choose another", name)
 	}
-	return spec.CheckName(c.Name)
+	return spec.CheckName(name)
 }
 
 // pinRecipe reads a profile, and keeps an apply from collecting its image and
@@ -188,6 +202,12 @@ func claimFor(c *call, recipe ledger.Recipe, now time.Time) (*control.Claim, err
 	}
 	if lifetime > 0 {
 		claim.Deadline = now.Add(lifetime)
+	}
+	if claim.SecretsOnDisk = c.SecretsOnDisk; c.PauseAtDeadline {
+		if runtime := recipe.Runtime.Kind.Runtime(); !runtime.MemorySnapshots {
+			return nil, invalid("profile %q cannot pause: %s has no memory snapshots", recipe.Name, runtime.Title)
+		}
+		claim.Renewal = lifetime
 	}
 	return claim, nil
 }

@@ -23,6 +23,8 @@ const (
 	warming  state = "warming"  // unclaimed, and booting
 	warm     state = "warm"     // unclaimed, and ready
 	running  state = "running"  // claimed, and ready
+	pausing  state = "pausing"  // being saved, after which its supervisor exits
+	paused   state = "paused"   // claimed, and only on disk
 	ending   state = "ending"   // being taken down
 	gone     state = "gone"     // nothing is left of it
 )
@@ -44,13 +46,15 @@ type traits struct {
 }
 
 var states = map[state]traits{
-	unlisted: {next: []state{queued, starting, warming, ending}},
-	queued:   {shown: control.Starting, inUse: true, booting: true, next: []state{starting, gone}},
-	starting: {shown: control.Starting, inUse: true, present: true, booting: true, next: []state{running, ending}},
+	unlisted: {next: []state{queued, starting, warming, pausing, paused, ending}},
+	queued:   {shown: control.Starting, inUse: true, booting: true, next: []state{starting, paused, gone}},
+	starting: {shown: control.Starting, inUse: true, present: true, booting: true, next: []state{running, pausing, ending}},
 	warming:  {shown: control.Warming, spare: true, present: true, booting: true, next: []state{warm, starting, ending}},
 	warm:     {shown: control.Warm, spare: true, present: true, next: []state{running, ending}},
-	running:  {shown: control.Running, inUse: true, present: true, next: []state{ending}},
-	ending:   {shown: control.Ending, present: true, next: []state{gone}},
+	running:  {shown: control.Running, inUse: true, present: true, next: []state{pausing, ending}},
+	pausing:  {shown: control.Pausing, inUse: true, present: true, next: []state{running, paused, ending}},
+	paused:   {shown: control.Paused, next: []state{queued, gone}},
+	ending:   {shown: control.Ending, present: true, next: []state{paused, gone}},
 	gone:     {shown: control.Ending},
 }
 
@@ -77,6 +81,16 @@ type tracked struct {
 	// has pinned them too.
 	pins     []*os.File
 	backstop *time.Timer
+
+	// paused describes its last pause, and pauses counts them.
+	paused *control.Snapshot
+	pauses int
+	// pauseDue says that the host is about to pause it unasked.
+	pauseDue bool
+	// wakeFailure is why it is still paused after a try, and the host does not try
+	// again by itself before wakeAfter.
+	wakeFailure *control.Result
+	wakeAfter   time.Time
 }
 
 func (t *tracked) inUse() bool   { return states[t.state].inUse }
@@ -133,5 +147,9 @@ func (t *tracked) event(kind events.Kind, by *control.Caller) events.Event {
 }
 
 func (t *tracked) describe() control.Sandbox {
-	return control.Sandbox{ID: string(t.ID), Profile: t.Recipe.Name, State: states[t.state].shown, Claim: t.Claim, Limits: t.Recipe.Profile.Limits}
+	sandbox := control.Sandbox{ID: string(t.ID), Profile: t.Recipe.Name, State: states[t.state].shown, Claim: t.Claim, Limits: t.Recipe.Profile.Limits}
+	if t.state == paused {
+		sandbox.Paused = t.paused
+	}
+	return sandbox
 }

@@ -77,7 +77,7 @@ func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) 
 		return dbus.Property{Name: name, Value: godbus.MakeVariant(value)}
 	}
 	const logNotice = int32(5)
-	_, err = conn.StartTransientUnitContext(ctx, id.Unit(), "fail", []dbus.Property{
+	properties := []dbus.Property{
 		dbus.PropDescription("sandfleet sandbox " + string(id)),
 		dbus.PropExecStart([]string{layout.Agent, "agent", "supervise", string(id)}, false),
 		property("StandardInputFileDescriptor", godbus.UnixFD(socket.Fd())),
@@ -101,7 +101,16 @@ func (u *units) start(ctx context.Context, entry ledger.Entry, socket *os.File) 
 		// The journal gets the supervisor's errors and events, but no line per start and stop.
 		property("LogLevelMax", logNotice),
 		property("SyslogLevel", logNotice),
-	}, nil)
+	}
+	if entry.Recipe.Profile.Idle != nil { // it asks for time to pause at a shutdown
+		properties = append(properties, property("NotifyAccess", "main"))
+	}
+	_, err = conn.StartTransientUnitContext(ctx, id.Unit(), "fail", properties, nil)
+	// A sandbox that wakes at once may find the unit that it was paused in still stopping.
+	for end := time.Now().Add(stopGrace); entry.Wakes() && isBusError(err, "UnitExists") && time.Now().Before(end); {
+		time.Sleep(5 * time.Millisecond)
+		_, err = conn.StartTransientUnitContext(ctx, id.Unit(), "fail", properties, nil)
+	}
 	if err != nil {
 		return spec.Fail("start "+id.Unit(), err, "Read `journalctl -b _PID=1`.")
 	}
@@ -122,7 +131,7 @@ func (u *units) kill(ctx context.Context, id ledger.ID) error {
 	}
 	_ = conn.KillUnitWithTarget(ctx, id.Unit(), dbus.All, int32(syscall.SIGKILL)) // stopping reports what matters
 	err = systemd.Await(ctx, id.Unit(), conn.StopUnitContext)
-	if busErr, ok := errors.AsType[godbus.Error](err); err == nil || ok && strings.HasSuffix(busErr.Name, ".NoSuchUnit") {
+	if err == nil || isBusError(err, "NoSuchUnit") {
 		return nil
 	}
 	return fmt.Errorf("stop %s: %w", id.Unit(), err)
@@ -142,4 +151,9 @@ func (u *units) reap(ctx context.Context, id ledger.ID) error {
 		return fmt.Errorf("clean up sandbox %s: %w: %s", id, err, spec.Printable(string(output)))
 	}
 	return nil
+}
+
+func isBusError(err error, name string) bool {
+	busErr, ok := errors.AsType[godbus.Error](err)
+	return ok && strings.HasSuffix(busErr.Name, "."+name)
 }

@@ -114,6 +114,9 @@ type ProfileLoad struct {
 	Warm       int    `json:"warm"`
 	ColdStarts Timing `json:"cold_starts"`
 	WarmStarts Timing `json:"warm_starts"`
+	// Paused and Snapshots count what is on disk.
+	Paused    int `json:"paused"`
+	Snapshots int `json:"snapshots"`
 	// Refusals counts callers that were turned away, by reason.
 	Refusals map[string]int64 `json:"refusals,omitempty"`
 }
@@ -122,6 +125,8 @@ type ProfileLoad struct {
 type TenantLoad struct {
 	Running  int   `json:"running"`
 	Reserved Shape `json:"reserved"`
+	// SnapshotMiB is the disk that its paused sandboxes and snapshots take.
+	SnapshotMiB int64 `json:"snapshot_mib"`
 	// Usage also has the CPU time of the sandboxes that have ended since the
 	// daemon started, so that it does not fall.
 	Usage

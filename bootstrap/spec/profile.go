@@ -25,6 +25,8 @@ type Profile struct {
 	// AllowRoot lets a command ask for another user, root included, and use sudo.
 	AllowRoot bool     `json:"allow_root,omitempty"`
 	Service   *Service `json:"service,omitempty"`
+	Setup     *Setup   `json:"setup,omitempty"`
+	Idle      *Idle    `json:"idle,omitempty"`
 	// ReserveMilliCPUs is zero if a sandbox reserves its whole CPU limit.
 	ReserveMilliCPUs int64 `json:"reserve_millicpus,omitempty"`
 }

@@ -9,6 +9,8 @@ type Service struct {
 	// within ReadyTimeout.
 	ReadyPort    uint16        `json:"ready_port"`
 	ReadyTimeout time.Duration `json:"ready_timeout_ns"`
+	// FromMemory starts sandboxes from a snapshot in which the service is up.
+	FromMemory bool `json:"from_memory,omitempty"`
 }
 
 // DefaultReadyTimeout is that of a service that sets none.

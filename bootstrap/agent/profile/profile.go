@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
@@ -18,6 +19,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -69,12 +71,28 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err != nil {
 		return spec.Result{}, err
 	}
+	recipe := ledger.Recipe{Name: job.Record.Name, Profile: profile, Parts: parts}
+	if profile.Setup != nil {
+		if recipe.SetupDir, err = sandbox.RunSetup(ctx, recipe, job.Progress); err != nil {
+			return spec.Result{}, err
+		}
+	}
+	if profile.Service != nil && profile.Service.FromMemory {
+		job.Progress("saving a sandbox with its service up")
+		if recipe.ServiceDir, err = sandbox.SaveService(ctx, recipe); err != nil {
+			return spec.Result{}, err
+		}
+	}
 	job.Progress("running a trial sandbox")
-	if err := sandbox.ProveRecipe(ctx, ledger.Recipe{Name: job.Record.Name, Profile: profile, Parts: parts}); err != nil {
+	prove := sandbox.ProveRecipe
+	if profile.Idle != nil && recipe.ServiceDir == "" {
+		prove = sandbox.ProveSnapshots
+	}
+	if err := prove(ctx, recipe); err != nil {
 		return spec.Result{}, err
 	}
-	notes, err := json.Marshal(parts)
-	return spec.Result{Uses: parts.Bundles(), Notes: notes}, err
+	notes, err := json.Marshal(recipe.Parts)
+	return spec.Result{Uses: recipe.Bundles(), Notes: notes}, err
 }
 
 func gather(profile spec.Profile) (ledger.Parts, error) {
@@ -86,8 +104,15 @@ func gather(profile spec.Profile) (ledger.Parts, error) {
 	if err != nil {
 		return ledger.Parts{}, err
 	}
-	if profile.Policy != nil {
-		if _, err := subject.Need(*profile.Policy); err != nil {
+	policies := []*spec.Ref{profile.Policy}
+	if profile.Setup != nil {
+		policies = append(policies, profile.Setup.Policy)
+	}
+	for _, policy := range policies {
+		if policy == nil {
+			continue
+		}
+		if _, err := subject.Need(*policy); err != nil {
 			return ledger.Parts{}, err
 		}
 	}
@@ -102,5 +127,13 @@ func gather(profile spec.Profile) (ledger.Parts, error) {
 	return ledger.Parts{Runtime: runtime, ImageDir: image.Outputs["dir"], Proved: time.Now()}, nil
 }
 
-// Remove has nothing to do. Sandboxes in use run on to their end.
-func (Subject) Remove(context.Context, spec.Record) error { return nil }
+// Remove takes the profile's paused sandboxes and snapshots with it, unless it
+// lives on under another name. Sandboxes in use run on to their end.
+func (Subject) Remove(_ context.Context, record spec.Record) error {
+	records, err := store.Records(spec.KindProfile)
+	renamed := slices.ContainsFunc(records, func(other spec.Record) bool { return other.Token == record.Token && other.Name != record.Name })
+	if err != nil || renamed || len(record.Notes) == 0 { // the last is a first apply that failed
+		return err
+	}
+	return snapshot.RemoveProfile(record.Name, record.Token)
+}

@@ -22,34 +22,46 @@ var ErrOldInit = errors.New("this sandbox's image has the init of an earlier san
 // concurrent use.
 type Client struct {
 	Calls
-	channel *channel
-	session *yamux.Session
+	line atomic.Pointer[line]
 	// version is the init's, and zero until it has told.
 	version atomic.Int64
 }
 
 // NewClient takes over conn. It does not wait for the guest.
 func NewClient(conn io.ReadWriteCloser) (*Client, error) {
-	c := &Client{channel: &channel{conn: conn}}
+	c := &Client{}
 	c.Calls = NewCalls(c.Open)
-	var err error
-	if c.session, err = yamux.Client(c.channel, sessionConfig()); err != nil {
-		return nil, err
+	return c, c.Reconnect(conn)
+}
+
+// line is one session with the guest.
+type line struct {
+	channel *channel
+	session *yamux.Session
+}
+
+// Reconnect gives a Client that has suspended its guest a new session, on the same
+// connection or another. [Client.Resume] must be its first call.
+func (c *Client) Reconnect(conn io.ReadWriteCloser) (err error) {
+	l := &line{channel: &channel{conn: conn}}
+	if l.session, err = yamux.Client(l.channel, sessionConfig()); err != nil {
+		return err
 	}
 	// Only the host opens streams: one from the guest would pin host memory.
 	go func() {
-		if _, err := c.session.Accept(); err == nil {
-			_ = c.session.Close()
+		if _, err := l.session.Accept(); err == nil {
+			_ = l.session.Close()
 		}
 	}()
-	return c, nil
+	c.line.Store(l)
+	return nil
 }
 
 // Close ends the connection.
-func (c *Client) Close() error { return c.session.Close() }
+func (c *Client) Close() error { return c.line.Load().session.Close() }
 
 // Done is closed once the connection has ended, or the guest is suspended.
-func (c *Client) Done() <-chan struct{} { return c.session.CloseChan() }
+func (c *Client) Done() <-chan struct{} { return c.line.Load().session.CloseChan() }
 
 // Version is that of the guest's init, once Setup or Resume has returned.
 func (c *Client) Version() int { return int(c.version.Load()) }
@@ -76,21 +88,21 @@ func (c *Client) Sync(ctx context.Context) error {
 	return err
 }
 
-// Suspend prepares the guest for a checkpoint, and ends this Client. It syncs,
+// Suspend prepares the guest for a checkpoint, and ends the session. It syncs,
 // and freezes the workload where the guest can. Calls in progress are cut, which
 // kills the commands that are not detached.
 //
-// After a nil return, nothing is in flight and the connection is still open. A
-// new Client continues with [Client.Resume], on that connection or on the one of
-// a restored copy. After an error, Resume on this Client undoes it, unless Done.
+// After a nil return, nothing is in flight and the connection is still open. After
+// Reconnect, or with a new Client for a restored copy, [Client.Resume] continues.
+// After an error, Resume on this Client undoes it, unless Done.
 func (c *Client) Suspend(ctx context.Context) error {
 	if _, err := c.call(ctx, Request{Suspend: &struct{}{}}); err != nil {
 		return err
 	}
-	defer context.AfterFunc(ctx, func() { _ = c.channel.conn.Close() })()
-	c.channel.sendEnd()
+	defer context.AfterFunc(ctx, func() { _ = c.line.Load().channel.conn.Close() })()
+	c.line.Load().channel.sendEnd()
 	<-c.Done()
-	if !c.channel.quiet() {
+	if !c.line.Load().channel.quiet() {
 		return gone(errors.New("it did not finish suspending"))
 	}
 	return nil
@@ -184,7 +196,7 @@ func (c *Client) Open(ctx context.Context, request Request) (net.Conn, error) {
 }
 
 func (c *Client) send(request []byte) (net.Conn, error) {
-	raw, err := c.session.Open()
+	raw, err := c.line.Load().session.Open()
 	if err != nil {
 		return nil, gone(err)
 	}

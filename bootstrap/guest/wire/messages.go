@@ -183,6 +183,7 @@ type Usage struct {
 	// The sizes are in bytes. Disk is the writable layer.
 	MemoryUsed int64 `json:"memory_used"`
 	DiskUsed   int64 `json:"disk_used"`
+	Work       Work  `json:"work,omitzero"`
 	// Hits are the limits hit since the sandbox started.
 	Hits Hits `json:"hits,omitzero"`
 }
@@ -192,4 +193,18 @@ type Hits struct {
 	Memory bool `json:"memory,omitempty"`
 	Pids   bool `json:"pids,omitempty"`
 	Disk   bool `json:"disk,omitempty"`
+}
+
+// Work holds the signs that a workload is doing something.
+type Work struct {
+	// CPU is the time of the processes that exist, so it falls when one ends.
+	CPU           time.Duration `json:"cpu,omitempty"`
+	ReceivedBytes int64         `json:"received_bytes,omitempty"`
+	// Connections counts those to the outside that are open, such as to a model that is thinking.
+	Connections int `json:"connections,omitempty"`
+}
+
+// Since says whether the workload has been busy since an earlier reading.
+func (w Work) Since(earlier Work, idleCPU time.Duration) bool {
+	return w.CPU < earlier.CPU || w.CPU-earlier.CPU > idleCPU || w.ReceivedBytes != earlier.ReceivedBytes || w.Connections > 0
 }

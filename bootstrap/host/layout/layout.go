@@ -33,6 +33,8 @@ var (
 	Rootfs    string
 	Sandboxes string
 	Logs      string
+	// Snapshots holds paused sandboxes and saved ones.
+	Snapshots string
 	// Policies holds the egress policies that are in force.
 	Policies string
 	// Credentials holds their credentials' values, for root only.
@@ -92,6 +94,7 @@ func SetRoot(root string) {
 	Rootfs = Data + "/rootfs"
 	Sandboxes = Data + "/sandboxes"
 	Logs = Data + "/logs"
+	Snapshots = Data + "/snapshots"
 	Policies = Data + "/egress/policies"
 	Credentials = Data + "/credentials"
 	Inspection = Data + "/inspect"

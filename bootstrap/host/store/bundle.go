@@ -45,12 +45,12 @@ func Build(dir string, fill func(staging string) (Known, error)) error {
 	// A damaged bundle trades places with the new one, so that dir always exists.
 	err = unix.Renameat2(unix.AT_FDCWD, staging, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE)
 	if err == nil {
-		return syncPath(filepath.Dir(dir))
+		return Sync(filepath.Dir(dir))
 	}
 	if !errors.Is(err, fs.ErrNotExist) { // a filesystem that cannot exchange
 		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}
 	}
-	return rename(staging, dir)
+	return Rename(staging, dir)
 }

@@ -18,6 +18,10 @@ import (
 // closed in every process that has inherited it.
 func Pin(path string) (*os.File, error) { return lock(path, unix.LOCK_SH) }
 
+// LockAlone waits until nothing pins a path, and keeps it so until the returned
+// file is closed.
+func LockAlone(path string) (*os.File, error) { return lock(path, unix.LOCK_EX) }
+
 func lock(path string, how int) (*os.File, error) {
 	f, err := os.Open(path)
 	if err != nil {

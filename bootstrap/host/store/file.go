@@ -52,7 +52,7 @@ func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	if err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
 }
 
 // WriteJSON is WriteFile for a value.
@@ -110,7 +110,7 @@ func Link(target, path string) error {
 		return err
 	}
 	defer os.Remove(staged)
-	return rename(staged, path)
+	return Rename(staged, path)
 }
 
 // LinksTo says whether path is a symbolic link to target.
@@ -127,14 +127,16 @@ func Remove(path string) error {
 	return nil
 }
 
-func rename(staged, path string) error {
+// Rename moves a file, and waits until the move is on the disk.
+func Rename(staged, path string) error {
 	if err := os.Rename(staged, path); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
 }
 
-func syncPath(path string) error {
+// Sync waits until a file, or the list of a directory's entries, is on the disk.
+func Sync(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err

@@ -64,7 +64,7 @@ func writeSeal(dir string, known Known) error {
 			}
 		}
 		if info.Mode().IsRegular() {
-			if err := errors.Join(syncPath(path), syncPath(filepath.Dir(path))); err != nil {
+			if err := errors.Join(Sync(path), Sync(filepath.Dir(path))); err != nil {
 				return err
 			}
 		}

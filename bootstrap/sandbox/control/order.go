@@ -23,6 +23,7 @@ type Order struct {
 	Result *Result `json:"result,omitempty"`
 	// Deadline comes with OrderDeadline.
 	Deadline time.Time `json:"deadline,omitzero"`
+	Save     *Save     `json:"save,omitempty"`
 }
 
 // A Caller is who is at the other end of a connection that changes hands.
@@ -56,6 +57,8 @@ type Status struct {
 	Booted bool `json:"booted,omitempty"`
 	// Startup is the time from the claim until the sandbox was usable.
 	Startup time.Duration `json:"startup,omitempty"`
+	// Idle asks for a pause, since nothing has used the sandbox for its profile's time.
+	Idle bool `json:"idle,omitempty"`
 	// End is why the sandbox ended.
 	End *Result `json:"end,omitempty"`
 }

@@ -70,6 +70,8 @@ type Request struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Public makes the sandbox of OpStart one of the API's. It needs an API key.
 	Public *Public `json:"public,omitempty"`
+	Saving
+
 	// Usage has OpList and OpInfo measure what each sandbox really uses.
 	Usage bool `json:"usage,omitempty"`
 	// Since and Follow select the answer of OpEvents and OpRefusals.

@@ -91,6 +91,7 @@ var exitCodes = map[Outcome]int{
 	Expired:     ExitTimeout,
 	OutOfMemory: ExitKilled,
 	Killed:      ExitKilled,
+	Interrupted: ExitKilled,
 	NotStarted:  ExitNotExecutable,
 	Refused:     ExitRefused,
 	Denied:      ExitDenied,

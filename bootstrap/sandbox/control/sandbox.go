@@ -30,6 +30,9 @@ type Sandbox struct {
 	Limits spec.Limits `json:"limits,omitzero"`
 	Usage  *spec.Usage `json:"usage,omitempty"`
 	Tokens *Tokens     `json:"tokens,omitempty"`
+	// Paused describes the snapshot of a sandbox in that state. Its Deadline moves
+	// on by the time that it stays so.
+	Paused *Snapshot `json:"paused,omitempty"`
 }
 
 // An Owner is whom a sandbox belongs to: the tenant if there is one, and
@@ -54,6 +57,13 @@ type Claim struct {
 	Deadline time.Time         `json:"deadline,omitzero"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Public   *Public           `json:"public,omitempty"`
+
+	// TimePaused is how long it was paused before its last wake. That does not
+	// count towards max_lifetime.
+	TimePaused time.Duration `json:"time_paused_ns,omitempty"`
+	// Renewal is set if it pauses at its Deadline, and is what each wake gives it.
+	Renewal       time.Duration `json:"renewal_ns,omitempty"`
+	SecretsOnDisk bool          `json:"secrets_on_disk,omitempty"`
 }
 
 // A Reason tells a program why the daemon did not do what it was asked.

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // A TaskKind says what a Task does, and so which of its fields count.
@@ -21,6 +22,7 @@ const (
 	TaskProbe   TaskKind = "probe"    // run the init's self-test, which needs no program in the image
 	TaskCall    TaskKind = "call"     // connect the caller to the init for Call: see [Guest]
 	TaskUsage   TaskKind = "usage"    // report Usage, which does not count as a use
+	TaskExport  TaskKind = "export"   // write the files of the snapshot that the sandbox is from to standard output, as a layer
 )
 
 // A Task is what a caller asks of a supervisor. A supervisor refuses one with a
@@ -55,7 +57,10 @@ type Reply struct {
 	Kind      wire.FileKind `json:"kind,omitempty"`
 	Usage     *Usage        `json:"usage,omitempty"`
 	Sandboxes []Sandbox     `json:"sandboxes,omitempty"`
-	Tenant    *Tenant       `json:"tenant,omitempty"`
+	Snapshots []Snapshot    `json:"snapshots,omitempty"`
+	// Image answers TaskExport.
+	Image  *spec.ImageConfig `json:"image,omitempty"`
+	Tenant *Tenant           `json:"tenant,omitempty"`
 }
 
 // Usage is how busy a sandbox is. OpInfo gives the host's count of its CPU and memory.

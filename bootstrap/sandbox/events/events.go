@@ -35,12 +35,15 @@ type Kind string
 
 // The kinds. The last two are about the host, and name no sandbox.
 const (
-	Start   Kind = "start"
-	Run     Kind = "run"
-	Extend  Kind = "extend"
-	End     Kind = "end"
-	Drain   Kind = "drain"
-	Undrain Kind = "undrain"
+	Start    Kind = "start"
+	Run      Kind = "run"
+	Extend   Kind = "extend"
+	Pause    Kind = "pause" // Message is the cause
+	Resume   Kind = "resume"
+	Snapshot Kind = "snapshot" // Message is the snapshot's ID
+	End      Kind = "end"
+	Drain    Kind = "drain"
+	Undrain  Kind = "undrain"
 )
 
 // An Event is one line of the log. It holds no key, token or variable.

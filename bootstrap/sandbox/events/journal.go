@@ -28,6 +28,8 @@ func (e Event) Detail() string {
 		}
 	case Extend:
 		text = "until " + e.Deadline.UTC().Format(time.RFC3339)
+	case Pause, Snapshot:
+		text = e.Message
 	case End:
 		text = string(e.Outcome)
 		if e.Message != "" {

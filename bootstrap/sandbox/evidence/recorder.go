@@ -53,12 +53,16 @@ func (s Store) Create(header Header, secrets [][]byte) (*Recorder, error) {
 	if err := json.NewEncoder(file).Encode(header); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
+	return newRecorder(file, secrets), nil
+}
+
+func newRecorder(file *os.File, secrets [][]byte) *Recorder {
 	return &Recorder{
 		secrets: NewBlanker(secrets),
 		file:    file,
 		spent:   map[machine.EventKind]int{},
 		dropped: map[machine.EventKind]uint64{},
-	}, nil
+	}
 }
 
 // Record stores an event, or counts it as dropped.
@@ -81,11 +85,13 @@ func (r *Recorder) Flush() {
 
 // Close stores the counts of dropped events and how the sandbox ended, whatever
 // has been spent.
-func (r *Recorder) Close(ending string) error {
+func (r *Recorder) Close(ending string) error { return r.close(EndedPrefix + ending) }
+
+func (r *Recorder) close(last string) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.writeDropped()
-	r.write(machine.Event{Kind: machine.EventLifecycle, Detail: EndedPrefix + ending})
+	r.write(machine.Event{Kind: machine.EventLifecycle, Detail: last})
 	return errors.Join(r.file.Sync(), r.file.Close())
 }
 

@@ -94,7 +94,36 @@ type Entry struct {
 	Claim *control.Claim `json:"claim,omitempty"`
 	// Tokens are those of a sandbox of the API. Only root can read an entry.
 	Tokens control.Tokens `json:"tokens,omitzero"`
+
+	// From is the ID of the snapshot that the sandbox starts from. It is the
+	// sandbox's own if that wakes from a pause.
+	From string `json:"from,omitempty"`
+	// Export marks a sandbox that only writes out the files of From.
+	Export bool `json:"export,omitempty"`
+	// DeadEnd gives a sandbox with no policy an interface that leads nowhere,
+	// because the machine that it is restored from had one.
+	DeadEnd bool `json:"dead_end,omitempty"`
 }
+
+// LatestDeadline is where a claim's max_lifetime ends, and zero if there is no such limit.
+func (e Entry) LatestDeadline(claim *control.Claim) time.Time {
+	if longest := e.Recipe.Profile.Limits.MaxLifetime; longest > 0 {
+		return claim.Started.Add(longest + claim.TimePaused)
+	}
+	return time.Time{}
+}
+
+// FinalDeadline is when the supervisor ends the sandbox. If it pauses at its
+// deadline instead, that is the daemon's to do.
+func (e Entry) FinalDeadline(claim *control.Claim) time.Time {
+	if claim.Renewal > 0 {
+		return e.LatestDeadline(claim)
+	}
+	return claim.Deadline
+}
+
+// Wakes says whether the sandbox starts from its own pause.
+func (e Entry) Wakes() bool { return e.From == string(e.ID) }
 
 // NewEntry describes a sandbox that does not exist yet.
 func NewEntry(recipe Recipe) Entry {

@@ -12,7 +12,9 @@ import (
 
 // A Recipe is everything needed to start a sandbox.
 type Recipe struct {
-	Name    string       `json:"name"`
+	Name string `json:"name"`
+	// Token follows the profile through a rename.
+	Token   string       `json:"token,omitempty"`
 	Profile spec.Profile `json:"profile"`
 	Parts
 }
@@ -24,6 +26,10 @@ type Parts struct {
 	Runtime spec.Record `json:"runtime"`
 	// ImageDir is empty for a sandbox that holds only the init.
 	ImageDir string `json:"image_dir,omitempty"`
+	// SetupDir holds a snapshot of the files after the profile's setup, and
+	// ServiceDir one of the memory once its service was up. Either may be empty.
+	SetupDir   string `json:"setup_dir,omitempty"`
+	ServiceDir string `json:"service_dir,omitempty"`
 	// Proved tells one apply of a profile from the next, which may have
 	// repaired the bytes that warm sandboxes were started from.
 	Proved time.Time `json:"proved"`
@@ -32,8 +38,10 @@ type Parts struct {
 // Bundles lists what must not be collected while the parts are in use.
 func (p Parts) Bundles() []string {
 	bundles := append([]string(nil), p.Runtime.Uses...)
-	if p.ImageDir != "" {
-		bundles = append(bundles, p.ImageDir)
+	for _, dir := range []string{p.ImageDir, p.SetupDir, p.ServiceDir} {
+		if dir != "" {
+			bundles = append(bundles, dir)
+		}
 	}
 	return bundles
 }
@@ -44,7 +52,7 @@ func RecipeOf(record spec.Record) (Recipe, error) {
 	if err != nil {
 		return Recipe{}, err
 	}
-	recipe := Recipe{Name: record.Name, Profile: profile}
+	recipe := Recipe{Name: record.Name, Token: record.Token, Profile: profile}
 	if err := json.Unmarshal(record.Notes, &recipe.Parts); err != nil {
 		return Recipe{}, fmt.Errorf("read the parts of %s: %w", record.Label(), err)
 	}

@@ -12,6 +12,7 @@ import (
 type activity struct {
 	mu       sync.Mutex
 	begun    uint64
+	idleAt   uint64
 	running  int
 	lastUsed time.Time
 	// next is closed when a task begins, and is nil while nobody waits for that.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
 // Clean removes what a dead supervisor left. Its unit must have stopped.
@@ -36,5 +37,5 @@ func release(ctx context.Context, entry ledger.Entry, drivers machine.Drivers, h
 			return errors.Join(detachErr, fmt.Errorf("clean up after %s: %w", entry.Recipe.Runtime.Label(), err))
 		}
 	}
-	return errors.Join(detachErr, os.RemoveAll(entry.ID.Dir()), os.RemoveAll(entry.ID.ImageDir()))
+	return errors.Join(detachErr, os.RemoveAll(entry.ID.Dir()), os.RemoveAll(entry.ID.ImageDir()), snapshot.Discard(entry.ID))
 }

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"strconv"
@@ -16,10 +17,10 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
 const (
@@ -31,7 +32,7 @@ const (
 )
 
 // openEvidence starts recording. What came before is the init's own set-up.
-func (s *supervisor) openEvidence(secrets []wire.Secret) error {
+func (s *supervisor) openEvidence() error {
 	recipe, claim := s.entry.Recipe, s.claim.Load()
 	if !recipe.Profile.Evidence || s.entry.Proof {
 		return nil
@@ -44,16 +45,19 @@ func (s *supervisor) openEvidence(secrets []wire.Secret) error {
 	if recipe.Runtime.Kind.Runtime().InsideEvidence {
 		header.Recorded = append(header.Recorded, machine.EventExec, machine.EventOpen, machine.EventConnect)
 	}
-	var values [][]byte
-	for _, secret := range secrets {
-		values = append(values, secret.Value)
+	began := "woke from its pause"
+	recorder, err := evidence.Host().Reopen(header.ID, s.secretValues)
+	if errors.Is(err, fs.ErrNotExist) {
+		if began = "started from image " + recipe.Profile.Image.Name; s.entry.From != "" {
+			began = "started from snapshot " + s.entry.From
+		}
+		recorder, err = evidence.Host().Create(header, s.secretValues)
 	}
-	recorder, err := evidence.Host().Create(header, values)
 	if err != nil {
 		return err
 	}
 	s.recorder.Store(recorder)
-	s.note("started from image " + recipe.Profile.Image.Name)
+	s.note(began)
 	go func() {
 		for sleep(s.life, flushInterval) {
 			s.flushEvidence(s.life)
@@ -88,6 +92,9 @@ func (s *supervisor) flushEvidence(ctx context.Context) {
 func (s *supervisor) closeEvidence(ctx context.Context, result *control.Result) error {
 	s.flushEvidence(ctx)
 	if recorder := s.recorder.Swap(nil); recorder != nil {
+		if snapshot.Paused.Has(string(s.entry.ID)) {
+			return recorder.Pause()
+		}
 		return recorder.Close(describe(result))
 	}
 	return nil

@@ -66,19 +66,32 @@ func (s *supervisor) boot() (err error) {
 	if recipe.Profile.Evidence {
 		g.config.Evidence = s.record
 	}
-	started, err := driver.Boot(ctx, g.config)
+	if s.entry.Export {
+		return nil
+	}
+	from, release, err := s.openSource()
+	if err != nil {
+		return err
+	}
+	defer release()
+	started, err := g.start(ctx, driver, from)
 	if err != nil {
 		return g.blameMemory(spec.Fail("start the sandbox", err, ""))
 	}
 	if err := g.connect(started); err != nil {
 		return err
 	}
-	if _, err = g.client.Setup(ctx, g.setupFor(s.entry)); errors.Is(err, wire.ErrGone) {
+	if from.Content == machine.Memory {
+		err = errors.Join(g.client.Resume(ctx, g.resumeFor(s.entry)), g.limitCPU(g.limits.CPUs()))
+	} else {
+		_, err = g.client.Setup(ctx, g.setupFor(s.entry))
+	}
+	if errors.Is(err, wire.ErrGone) {
 		return g.waitForDeath()
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
 	}
-	if service := recipe.Profile.Service; service != nil {
+	if service := recipe.Profile.Service; service != nil && from.Content != machine.Memory {
 		if err := g.startService(ctx, *service); err != nil {
 			return g.blameMemory(err)
 		}

@@ -38,7 +38,7 @@ func (n *network) open(ctx context.Context, entry ledger.Entry) (err error) {
 			return err
 		}
 		n.link, n.probe = &link, []string{egress.ProbeAddress(link).String()}
-	case entry.Recipe.ImageDir == "":
+	case entry.Recipe.ImageDir == "" || entry.DeadEnd:
 		return n.connectToOwnListener()
 	}
 	return nil

@@ -47,6 +47,9 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 			_ = conn.Close()
 		}()
 		return
+	case control.OrderSave:
+		go s.answerSave(conn, *order.Save)
+		return
 	case control.OrderStop:
 		s.end(order.Result)
 	case control.OrderDeadline:
@@ -54,7 +57,7 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 	case control.OrderServe:
 		var start string
 		if order.Claim != nil && s.claim.CompareAndSwap(nil, order.Claim) {
-			s.setDeadline(order.Claim.Deadline, order.Result)
+			s.setDeadline(s.entry.FinalDeadline(order.Claim), order.Result)
 			start = s.kindOfStart()
 		}
 		for _, file := range files {
@@ -100,6 +103,10 @@ func (s *supervisor) admit(c caller) {
 		if s.life.Err() != nil {
 			result = control.ResultOf(context.Cause(s.life))
 		}
+		if result.Reason == control.ReasonPaused { // it asks the daemon again
+			_ = c.Close()
+			return
+		}
 		c.Answer(control.Reply{Result: result})
 	}
 }
@@ -127,7 +134,7 @@ func (w *watchers) add(conn control.Conn) {
 func (w *watchers) publish(status control.Status) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if status.Startup == 0 {
+	if status.Startup == 0 && !status.Idle {
 		w.past = append(w.past, status)
 	}
 	for _, conn := range w.conns {

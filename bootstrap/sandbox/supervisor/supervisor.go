@@ -14,6 +14,7 @@ import (
 	"net"
 	"os"
 	"os/signal"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -40,8 +41,9 @@ type supervisor struct {
 	// first once prepared is closed.
 	guest            guest
 	booted, prepared chan struct{}
-	// secrets is set by the time that prepared is closed.
-	secrets evidence.Blanker
+	// These are set by the time that prepared is closed.
+	secrets      evidence.Blanker
+	secretValues [][]byte
 
 	claim atomic.Pointer[control.Claim]
 	// deadline belongs to the goroutine that takes orders.
@@ -52,6 +54,11 @@ type supervisor struct {
 	// tasks holds a token for each task in progress.
 	tasks    chan struct{}
 	activity activity
+	gate     gate
+	// kept says that the sandbox outlasts its first task.
+	kept atomic.Bool
+	// saving is held while a snapshot is made, when the guest does not answer.
+	saving sync.Mutex
 }
 
 // Run supervises the sandbox until nothing is left of it. socket is the one
@@ -81,18 +88,57 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 	}
 	defer s.watchers.close()
 	s.life, s.cancel = context.WithCancelCause(context.WithoutCancel(ctx))
-	defer context.AfterFunc(ctx, func() { s.end(control.Endf(control.Killed, "the host stopped the sandbox")) })()
+	defer context.AfterFunc(ctx, s.stopForHost)()
+	if entry.Wakes() {
+		s.claim.Store(entry.Claim)
+		s.setDeadline(entry.FinalDeadline(entry.Claim), control.Endf(control.Expired, "the sandbox reached the end of its lifetime"))
+	}
 	go s.takeOrders(listener)
 
-	if err := s.boot(); err != nil {
+	if err := s.start(); err != nil {
 		s.end(control.ResultOf(err))
 	} else {
-		close(s.booted)
 		s.watchers.publish(control.Status{Booted: true})
-		go func() { s.end(s.guest.waitForDeath()) }()
 	}
 	<-s.life.Done()
 	return s.tearDown(context.WithoutCancel(ctx))
+}
+
+func (s *supervisor) start() error {
+	if err := s.boot(); err != nil {
+		return err
+	}
+	close(s.booted)
+	if !s.entry.Export {
+		go s.watchGuest()
+	}
+	if s.entry.Wakes() {
+		return s.wake()
+	}
+	return nil
+}
+
+// watchGuest ends the sandbox when its guest stops answering, other than for a snapshot.
+func (s *supervisor) watchGuest() {
+	for s.life.Err() == nil {
+		session := s.guest.client.Done()
+		<-session
+		s.saving.Lock()
+		dead := s.guest.client.Done() == session
+		s.saving.Unlock()
+		if dead && s.life.Err() == nil {
+			s.end(s.guest.waitForDeath())
+		}
+	}
+}
+
+// keep starts what a sandbox needs if it outlasts its first task.
+func (s *supervisor) keep() {
+	s.kept.Store(true)
+	go s.guardMemory()
+	if idle := s.entry.Recipe.Profile.Idle; idle != nil && idle.PauseAfter > 0 && (len(s.secretValues) == 0 || s.claim.Load().SecretsOnDisk) {
+		go s.watchIdle(idle.PauseAfter)
+	}
 }
 
 // end decides how the sandbox ends, unless that has been decided.
@@ -114,6 +160,8 @@ func (s *supervisor) tearDown(ctx context.Context) error {
 	for range maxTasks {
 		s.tasks <- struct{}{}
 	}
+	s.saving.Lock()
+	defer s.saving.Unlock()
 	err := s.guest.stop(ctx)
 	if err == nil {
 		err = release(ctx, s.entry, s.drivers, s.host)

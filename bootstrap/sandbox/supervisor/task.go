@@ -11,6 +11,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
 const (
@@ -47,10 +48,15 @@ func (s *supervisor) serve(c caller) {
 	if err != nil {
 		reply.Result = s.explain(ctx, err)
 	}
+	// A caller that has had no answer asks the daemon again, which wakes the sandbox.
+	if reply.Result.Reason == control.ReasonPaused {
+		_ = c.Close()
+		return
+	}
 	if c.start != "" {
 		if task.Keep && reply.Result.ExitCode == 0 && ctx.Err() == nil {
 			reply.Result.State = control.Running
-			go s.guardMemory()
+			s.keep()
 		} else {
 			s.end(control.ResultOf(reply.Result))
 		}
@@ -117,9 +123,8 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 	if err := s.guest.limitCPU(s.guest.limits.CPUs()); err != nil {
 		return err
 	}
-	var values [][]byte
 	for _, secret := range task.Secrets {
-		values = append(values, secret.Value)
+		s.secretValues = append(s.secretValues, secret.Value)
 		if err := s.guest.client.AddSecret(ctx, secret); err != nil {
 			return fmt.Errorf("add the secret %q: %w", secret.Name, err)
 		}
@@ -129,9 +134,17 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 			return fmt.Errorf("set the sandbox's variables: %w", err)
 		}
 	}
-	s.secrets = evidence.NewBlanker(values)
-	if err := s.openEvidence(task.Secrets); err != nil {
+	s.secrets = evidence.NewBlanker(s.secretValues)
+	if err := s.openEvidence(); err != nil {
 		return fmt.Errorf("start the evidence: %w", err)
+	}
+	// Until here a failure leaves a waking sandbox paused. No caller reaches it before.
+	if s.entry.Wakes() {
+		if err := snapshot.Paused.Remove(string(s.entry.ID)); err != nil {
+			return err
+		}
+		close(s.prepared)
+		return nil
 	}
 	close(s.prepared)
 	s.watchers.publish(control.Status{Startup: max(time.Since(s.claim.Load().Started), 1)})
@@ -140,6 +153,9 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 
 // perform waits until the sandbox is usable, from when the task's timeout counts.
 func (s *supervisor) perform(ctx context.Context, c caller, task control.Task) (reply control.Reply, err error) {
+	if s.entry.Export {
+		return s.export(ctx, c, task)
+	}
 	if c.start != "" {
 		err = s.prepare(ctx, task)
 	} else {
@@ -156,6 +172,11 @@ func (s *supervisor) perform(ctx context.Context, c caller, task control.Task) (
 	if task.Kind != control.TaskUsage {
 		defer s.activity.begin()()
 	}
+	ctx, leave, err := s.gate.enter(ctx)
+	if err != nil {
+		return reply, err
+	}
+	defer leave()
 	reply.Result = control.Done()
 	switch client := s.guest.client; task.Kind {
 	case control.TaskNone:
