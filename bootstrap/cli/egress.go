@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -20,7 +19,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
 func egressCommand() *cobra.Command {
@@ -48,46 +46,6 @@ func egressNeedsRoot(cmd *cobra.Command, _ []string) error {
 		return &exitError{code: exitDenied, err: fmt.Errorf("%s concerns every user's sandboxes, so it needs root: run it with sudo", cmd.CommandPath())}
 	}
 	return nil
-}
-
-func egressExplainCommand() *cobra.Command {
-	cmd := &cobra.Command{
-		Use:   "explain POLICY DESTINATION",
-		Short: "Say whether a policy allows a destination, and why",
-		Long: `Say whether a policy allows a destination, and which rule decides. The
-destination is host:port, address:port/udp, address/icmp or a URL.
-
-Nothing is sent, not even a lookup: a name is taken to resolve to a public
-address, unless --address says otherwise. The exit code is 0 for either verdict.`,
-		Example:           "  sandfleet egress explain packages packages.example.com:443",
-		Args:              cobra.ExactArgs(2),
-		ValidArgsFunction: completeFirst(policyNames),
-	}
-	asJSON := jsonFlag(cmd)
-	address := cmd.Flags().String("address", "", "the `address` that the name resolves to")
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		flow, err := policy.ParseFlow(args[1])
-		if err == nil && *address != "" {
-			flow.Addr, err = netip.ParseAddr(*address)
-		}
-		if err != nil {
-			return misuse(err)
-		}
-		compiled, site, err := egress.Inspect(args[0])
-		if err != nil {
-			return err
-		}
-		verdict, destination := compiled.Predict(flow, site), strings.TrimSpace(args[1])
-		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]any{
-				"format": jsonFormat, "policy": args[0], "destination": destination,
-				"allowed": verdict.Allowed, "rule": verdict.Rule, "reason": verdict.Reason,
-			})
-		}
-		_, err = fmt.Fprintf(cmd.OutOrStdout(), "%s is %s\n", destination, verdict)
-		return err
-	}
-	return cmd
 }
 
 func egressAttachCommand() *cobra.Command {

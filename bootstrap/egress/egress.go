@@ -16,26 +16,19 @@ import (
 	"maps"
 	"math"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"time"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
-)
-
-var (
-	runDir  = layout.Run + "/egress"
-	dataDir = layout.Data + "/egress"
-	logDir  = dataDir + "/log"
 )
 
 const (
@@ -46,11 +39,7 @@ const (
 	bootWait = 20 * time.Second
 )
 
-var (
-	theGateway = gateway.Gateway{Dir: runDir}
-	policies   = catalog.Catalog{Dir: dataDir + "/policies"}
-	idPattern  = regexp.MustCompile(`^\w[\w.-]*$`)
-)
+var idPattern = regexp.MustCompile(`^\w[\w.-]*$`)
 
 // Attachment is a namespace under a policy. Callers set ID, Policy and Netns.
 type Attachment = gateway.Attachment
@@ -71,7 +60,7 @@ func Attach(ctx context.Context, a Attachment) (netns.Link, error) {
 	if err != nil {
 		return netns.Link{}, spec.Fail("reach the egress gateway", err, "See why with `systemctl status "+Unit+"`, or apply again.")
 	}
-	attached, err := theGateway.Attach(a.ID, a.Policy, a.Netns)
+	attached, err := theGateway().Attach(a.ID, a.Policy, a.Netns)
 	if err != nil {
 		return netns.Link{}, spec.Fail("attach "+a.Netns, err, "")
 	}
@@ -87,7 +76,7 @@ func awaitGateway(ctx context.Context) (gateway.AddressPlan, error) {
 	ctx, cancel := context.WithTimeout(ctx, bootWait)
 	defer cancel()
 	for {
-		addresses, err := theGateway.AddressPlan()
+		addresses, err := theGateway().AddressPlan()
 		if !errors.Is(err, fs.ErrNotExist) {
 			return addresses, err
 		}
@@ -100,11 +89,17 @@ func awaitGateway(ctx context.Context) (gateway.AddressPlan, error) {
 }
 
 // Detach removes the interface. It succeeds if there is none.
-func Detach(_ context.Context, id string) error {
+func Detach(ctx context.Context, id string) error {
 	if err := checkID(id); err != nil {
 		return err
 	}
-	return theGateway.Detach(id)
+	feed := filepath.Join(feedDir(), id)
+	if _, err := os.Lstat(feed); err == nil {
+		// The feed's reader keeps the file open, and still needs the last count of
+		// dropped events. If the service is down, that reader finds out by itself.
+		_, _ = ask(ctx, service.AccountAll, reportTimeout)
+	}
+	return errors.Join(theGateway().Detach(id), store.Remove(feed))
 }
 
 // ErrNoLink means that Attach found every link in use.
@@ -113,7 +108,7 @@ var ErrNoLink = gateway.ErrNoLink
 // LinkCapacity is how many namespaces can be attached at once. It is
 // math.MaxInt while the host has no gateway.
 func LinkCapacity() int {
-	addresses, err := theGateway.AddressPlan()
+	addresses, err := theGateway().AddressPlan()
 	if err != nil {
 		return math.MaxInt
 	}
@@ -122,7 +117,7 @@ func LinkCapacity() int {
 
 // FreeLinks is LinkCapacity less the attachments, those of containers included.
 func FreeLinks() (int, error) {
-	used, err := theGateway.Count()
+	used, err := theGateway().Count()
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -130,27 +125,27 @@ func FreeLinks() (int, error) {
 }
 
 // IsAttached turns false when the gateway is rebuilt, which cuts every link.
-func IsAttached(id string) bool { return checkID(id) == nil && theGateway.Has(id) }
+func IsAttached(id string) bool { return checkID(id) == nil && theGateway().Has(id) }
 
 // Attached lists the attachments.
-func Attached() ([]Attachment, error) { return theGateway.Attachments() }
+func Attached() ([]Attachment, error) { return theGateway().Attachments() }
 
 // Events passes the selected part of the log to each, oldest first. It needs root.
 func Events(ctx context.Context, q eventlog.Query, each func(eventlog.Event) error) error {
-	return eventlog.Read(ctx, logDir, q, each)
+	return eventlog.Read(ctx, logDir(), q, each)
 }
 
 // Account has the log say now how many events it has dropped, which it would
 // otherwise do some seconds later.
 func Account(ctx context.Context) error {
-	if _, err := ask(ctx, service.Account, reportTimeout); err != nil {
+	if _, err := ask(ctx, service.AccountAll, reportTimeout); err != nil {
 		return fmt.Errorf("%s: %w", Unit, err)
 	}
 	return nil
 }
 
 // Counters returns each policy's totals of allowed and refused traffic.
-func Counters() (eventlog.Counters, error) { return eventlog.ReadCounters(logDir) }
+func Counters() (eventlog.Counters, error) { return eventlog.ReadCounters(logDir()) }
 
 func checkID(id string) error {
 	if len(id) > 128 || !idPattern.MatchString(id) {
@@ -160,7 +155,7 @@ func checkID(id string) error {
 }
 
 func checkInstalled(name string) error {
-	if !policies.Has(name) {
+	if !policies().Has(name) {
 		return spec.Fail("find the egress policy", fmt.Errorf("this host has none named %q", name), "`sandfleet status` lists those that it has.")
 	}
 	return nil
@@ -177,29 +172,6 @@ func CheckKnown(name string) error {
 
 // Policies lists the names of this host's policies.
 func Policies() []string {
-	all, _ := policies.All()
+	all, _ := policies().All()
 	return slices.Sorted(maps.Keys(all))
-}
-
-// Inspect returns a policy as this host enforces it, with the facts about the
-// host that its decisions take into account. It needs no privileges.
-func Inspect(name string) (*policy.Policy, policy.Site, error) {
-	var site policy.Site
-	if err := checkInstalled(name); err != nil {
-		return nil, site, err
-	}
-	text, err := policies.Get(name)
-	if err != nil {
-		return nil, site, err
-	}
-	subnet, err := spec.ParseSubnet(text.Network.Subnet)
-	if err != nil {
-		return nil, site, err
-	}
-	site.Sandboxes = addressPlanFor(subnet).Subnets()
-	if site.Host, err = uplink.HostAddresses(); err != nil {
-		return nil, site, err
-	}
-	compiled, err := policy.Compile(text)
-	return compiled, site, err
 }

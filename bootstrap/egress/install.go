@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/netip"
 	"os"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
@@ -16,11 +15,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
-)
-
-var (
-	loadedFile  = runDir + "/seal.json"
-	networkFile = dataDir + "/network.json"
 )
 
 // loadedFilter records which policies were loaded into the filter, and the
@@ -36,41 +30,30 @@ type loadedFilter struct {
 // readLoaded returns the record, and whether the kernel still matches it.
 func readLoaded(f *filter.Filter) (loadedFilter, bool) {
 	var s loadedFilter
-	if store.ReadJSON(loadedFile, &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
+	if store.ReadJSON(loadedFile(), &s) != nil || s.Revision != filter.Revision || s.Policies == nil {
 		return s, false
 	}
 	fingerprint, err := f.Fingerprint()
 	return s, err == nil && fingerprint == s.Fingerprint
 }
 
-// network is the subnet of the policy that was applied last, kept for the next boot.
-type network struct {
-	Format int          `json:"format"`
-	Subnet netip.Prefix `json:"subnet"`
-}
-
-func addressPlanFor(subnet netip.Prefix) gateway.AddressPlan {
-	_, err := os.Stat("/proc/sys/net/ipv6")
-	return gateway.AddressPlan{Subnet: subnet, IPv6: err == nil}
-}
-
 // install brings the kernel in line with the catalog: the gateway, its filter
 // and its link to the host. It leaves alone whatever is right already.
 func install(ctx context.Context) error {
-	unlock, err := theGateway.Lock()
+	unlock, err := theGateway().Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	var wanted network
-	if err := store.ReadJSON(networkFile, &wanted); err != nil {
+	subnet, err := storedSubnet()
+	if err != nil {
 		return err
 	}
-	addresses := addressPlanFor(wanted.Subnet)
-	current, err := theGateway.AddressPlan()
+	addresses := addressPlanFor(subnet)
+	current, err := theGateway().AddressPlan()
 	fresh := err != nil || current != addresses
 	if fresh {
-		if err := errors.Join(gateway.Disconnect(), theGateway.Create()); err != nil {
+		if err := errors.Join(gateway.Disconnect(), theGateway().Create()); err != nil {
 			return fmt.Errorf("create the gateway: %w", err)
 		}
 	}
@@ -78,18 +61,18 @@ func install(ctx context.Context) error {
 		return err
 	}
 	if fresh {
-		if err := theGateway.Publish(addresses); err != nil {
+		if err := theGateway().Publish(addresses); err != nil {
 			return err
 		}
 	}
-	if err := theGateway.Connect(addresses); err != nil {
+	if err := theGateway().Connect(addresses); err != nil {
 		return err
 	}
 	return uplink.SetLegacyRules(ctx, true)
 }
 
 func loadFilter(addresses gateway.AddressPlan) error {
-	specs, err := policies.All()
+	specs, err := policies().All()
 	if err != nil {
 		return err
 	}
@@ -97,7 +80,7 @@ func loadFilter(addresses gateway.AddressPlan) error {
 	if err != nil {
 		return err
 	}
-	f, err := filter.Open(theGateway)
+	f, err := filter.Open(theGateway())
 	if err != nil {
 		return err
 	}
@@ -110,13 +93,16 @@ func loadFilter(addresses gateway.AddressPlan) error {
 		}
 	}
 	changed, err := loadPolicies(f, specs, loaded.Policies)
+	if !intact {
+		err = errors.Join(err, f.Loaded())
+	}
 	if err != nil || intact && !changed {
 		return err
 	}
 	if loaded.Fingerprint, err = f.Fingerprint(); err != nil {
 		return err
 	}
-	return store.WriteJSON(loadedFile, loaded, 0o644)
+	return store.WriteJSONWithSpare(loadedFile(), loaded, 0o644)
 }
 
 // loadPolicies makes the filter hold specs, and keeps the hashes in loaded up to date.
@@ -149,19 +135,19 @@ func loadPolicies(f *filter.Filter, specs map[string]spec.EgressPolicy, loaded m
 
 // uninstall cuts the sandboxes off first, and then gives the host back as it was.
 func uninstall(ctx context.Context) error {
-	if err := unit.Remove(ctx); err != nil {
+	if err := unit().Remove(ctx); err != nil {
 		return err
 	}
-	unlock, err := theGateway.Lock()
+	unlock, err := theGateway().Lock()
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if err := errors.Join(theGateway.Destroy(), gateway.Disconnect(), netns.Delete(proofNetns)); err != nil {
+	if err := errors.Join(theGateway().Destroy(), gateway.Disconnect(), netns.Delete(proofNetns())); err != nil {
 		return err
 	}
-	if err := errors.Join(uplink.Remove(), uplink.SetLegacyRules(ctx, false)); err != nil {
+	if err := errors.Join(theUplink().Remove(), uplink.SetLegacyRules(ctx, false)); err != nil {
 		return err
 	}
-	return errors.Join(os.RemoveAll(runDir), os.RemoveAll(dataDir))
+	return errors.Join(os.RemoveAll(runDir()), os.RemoveAll(dataDir()))
 }

@@ -3,4 +3,4 @@
 package egress
 
 // AttachedIDs lists who holds a link, without reading the attachments.
-func AttachedIDs() []string { return theGateway.IDs() }
+func AttachedIDs() []string { return theGateway().IDs() }

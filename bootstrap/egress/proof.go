@@ -20,27 +20,25 @@ import (
 
 const proofTimeout = 20 * time.Second
 
-var proofNetns = runDir + "/proof"
-
 // prove puts a throwaway namespace under the policy. From there the resolver
 // must know the namespace, and the filter must refuse a port of the gateway
 // on which our proxy is listening. Nothing leaves the gateway.
 func prove(ctx context.Context, name string) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, proofTimeout)
 	defer cancel()
-	clean := func() error { return errors.Join(Detach(ctx, service.ProofID), netns.Delete(proofNetns)) }
+	clean := func() error { return errors.Join(Detach(ctx, service.ProofID), netns.Delete(proofNetns())) }
 	if err := clean(); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, clean()) }()
-	if err := netns.Create(proofNetns); err != nil {
+	if err := netns.Create(proofNetns()); err != nil {
 		return err
 	}
-	link, err := Attach(ctx, Attachment{ID: service.ProofID, Policy: name, Netns: proofNetns})
+	link, err := Attach(ctx, Attachment{ID: service.ProofID, Policy: name, Netns: proofNetns()})
 	if err != nil {
 		return err
 	}
-	return netns.Enter(proofNetns, func() error {
+	return netns.Enter(proofNetns(), func() error {
 		// The root is no host name, so no policy sends this question upstream.
 		client := dns.Client{Net: "tcp", Timeout: proofTimeout}
 		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(".", dns.TypeA), ProbeAddress(link).String())

@@ -9,9 +9,9 @@ import (
 	"os"
 	"runtime/debug"
 	"syscall"
-	"time"
 	"unsafe"
 
+	"github.com/coreos/go-systemd/v22/activation"
 	"github.com/coreos/go-systemd/v22/daemon"
 	"golang.org/x/sys/unix"
 
@@ -24,13 +24,10 @@ import (
 // unassigned, so no other process shares it, as many do nobody's.
 const serviceUser = 65521
 
-const upgradeInterval = 10 * time.Second
-
-var grantDir = runDir + "/grants"
-
-// The unit has none of systemd's filesystem protections, because they would
+// unit has none of systemd's filesystem protections, because they would
 // hide the gateway's mount from the host. The service gives up root instead.
-var unit = systemd.Unit{Name: Unit, Text: `[Unit]
+func unit() systemd.Unit {
+	return systemd.Unit{Name: Unit, Text: `[Unit]
 Description=sandfleet egress gateway
 Before=` + layout.Service + ` docker.service containerd.service
 StartLimitIntervalSec=0
@@ -41,6 +38,7 @@ ExecStart=` + layout.Agent + ` agent egress
 Restart=always
 RestartSec=500ms
 TimeoutStopSec=10
+FileDescriptorStoreMax=4
 LimitNOFILE=524288
 NoNewPrivileges=yes
 CapabilityBoundingSet=CAP_NET_ADMIN CAP_NET_RAW CAP_NET_BIND_SERVICE CAP_SYS_ADMIN CAP_SETUID CAP_SETGID CAP_CHOWN
@@ -53,15 +51,17 @@ SystemCallArchitectures=native
 [Install]
 WantedBy=multi-user.target
 `}
+}
 
 // Serve is the body of Unit. It sets the gateway up as root, and gives root up
 // before it reads a byte from any sandbox.
 func Serve(ctx context.Context) error {
+	inherited := activation.Files(true)
 	if err := install(ctx); err != nil {
 		return err
 	}
 	// Others may pass through logDir to the counters, but not read the events.
-	for dir, mode := range map[string]os.FileMode{logDir: 0o711, grantDir: 0o700} {
+	for dir, mode := range map[string]os.FileMode{logDir(): 0o711, grantDir(): 0o700, narrowingDir(): 0o700, theUplink().Dir: 0o755} {
 		if err := errors.Join(os.MkdirAll(dir, mode), os.Chown(dir, serviceUser, serviceUser)); err != nil {
 			return err
 		}
@@ -70,7 +70,15 @@ func Serve(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	s, err := service.Open(service.Config{Gateway: theGateway, Catalog: policies, LogDir: logDir, GrantDir: grantDir})
+	outdated := func() bool {
+		installed, err := os.Stat(layout.Agent)
+		return err == nil && !os.SameFile(installed, program)
+	}
+	s, err := service.Open(service.Config{
+		Gateway: theGateway(), Catalog: policies(), Uplink: theUplink(),
+		LogDir: logDir(), GrantDir: grantDir(), NarrowingDir: narrowingDir(), FeedDir: feedDir(), PasswordFile: passwordFile(),
+		Outdated: outdated, Keep: keepInSystemd, Inherited: inherited,
+	})
 	if err != nil {
 		return err
 	}
@@ -81,27 +89,13 @@ func Serve(ctx context.Context) error {
 	defer stop()
 	go func() {
 		defer stop()
-		awaitUpgrade(ctx, program, s)
+		awaitUpgrade(ctx, outdated, s.Busy)
 	}()
 	return s.Run(ctx, func() {
+		_, _ = daemon.SdNotify(false, "FDSTOREREMOVE=1\nFDNAME="+handoverName)
 		_, _ = daemon.SdNotify(false, daemon.SdNotifyReady)
 		debug.FreeOSMemory()
 	})
-}
-
-// awaitUpgrade returns when the host has a new agent and no connection would
-// be cut by starting it, which systemd then does.
-func awaitUpgrade(ctx context.Context, program os.FileInfo, s *service.Service) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(upgradeInterval):
-		}
-		if current, err := os.Stat(layout.Agent); err == nil && !os.SameFile(current, program) && s.Idle() {
-			return
-		}
-	}
 }
 
 // dropPrivileges leaves only CAP_NET_ADMIN, for grants and the uplink's upkeep.

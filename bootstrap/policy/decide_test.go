@@ -11,7 +11,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/policytest"
 )
 
-var site = policy.Site{Host: policytest.Host, Sandboxes: []netip.Prefix{netip.MustParsePrefix(spec.DefaultSubnet)}}
+var site = policy.Site{Host: policytest.Host, Sandboxes: []netip.Prefix{netip.MustParsePrefix(spec.FormerDefaultSubnet)}}
 
 // parse reads rules such as "example.com 10.0.0.0/8 :443 udp; deny 10.0.0.1; audit".
 func parse(text string) (s spec.EgressPolicy) {

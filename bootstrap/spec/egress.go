@@ -25,9 +25,13 @@ type EgressRule struct {
 	AddressOnly bool     `json:"address_only,omitempty"`
 }
 
-// DefaultSubnet is in carrier-grade NAT space, which few private networks and
-// no container engine use by default. It has room for 4,095 sandboxes.
-const DefaultSubnet = "100.115.192.0/18"
+const (
+	// DefaultSubnet is in the range for benchmarks, which company networks, clouds,
+	// VPNs and container engines leave alone. It has room for 4,095 sandboxes.
+	DefaultSubnet = "198.19.64.0/18"
+	// FormerDefaultSubnet stays on the hosts that have it. Tailscale assigns addresses from it.
+	FormerDefaultSubnet = "100.115.192.0/18"
+)
 
 // ParseSubnet reads Network.Subnet. Empty text gives DefaultSubnet.
 func ParseSubnet(text string) (netip.Prefix, error) {

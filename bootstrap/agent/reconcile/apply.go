@@ -38,7 +38,8 @@ func (r *Reconciler) change(ctx context.Context, lock func(context.Context) erro
 	return r.Report(ctx)
 }
 
-// Apply makes the host match a change, or leaves it as it was.
+// Apply makes the host match a change, or leaves it as it was. The exception is
+// a change that restricts: see subject.Restrictor.
 func (r *Reconciler) Apply(ctx context.Context, change spec.Change, progress Progress) (spec.Report, error) {
 	return r.change(ctx, r.lock.keep, progress, func() error {
 		if err := r.checkOwner(change); err != nil {
@@ -58,6 +59,9 @@ func (r *Reconciler) Apply(ctx context.Context, change spec.Change, progress Pro
 			}
 		} else if err := r.try(ctx, job); err != nil {
 			return err
+		}
+		if record.Kind == spec.KindPool {
+			r.upgradeSubjects(ctx, progress)
 		}
 		// A resource that was renamed has left a record under its old name.
 		return r.removeWhere(ctx, func(old spec.Record) bool { return old.Object().Became(record.Ref, record.Token) })
@@ -105,6 +109,9 @@ func (r *Reconciler) adoptable(ctx context.Context, job *subject.Job) bool {
 // try applies a job. Saving the record is the switch from the old to the new.
 func (r *Reconciler) try(ctx context.Context, job *subject.Job) error {
 	record := job.Record
+	if restrictor, ok := r.Subjects[record.Kind].(subject.Restrictor); ok && restrictor.Restricts(job) {
+		return r.restrict(ctx, job)
+	}
 	err := store.Intend(record)
 	if err == nil {
 		record.Result, err = r.Subjects[record.Kind].Apply(ctx, job)

@@ -8,12 +8,10 @@ package reconcile
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"sync"
-	"syscall"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/pool"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
@@ -56,7 +54,7 @@ func (r *Reconciler) Report(ctx context.Context) (spec.Report, error) {
 	report := spec.Report{Format: spec.Format, Strict: true, Agent: pool.Running(), Boot: capacity.Boot(), Facts: facts, Objects: make([]spec.Object, len(records))}
 	report.Destroyed = store.Destroyed()
 	intent, interrupted := store.Intent()
-	verified := map[string][]string{}
+	ctx, verified := subject.WithShared(ctx), map[string][]string{}
 	for i, record := range records {
 		report.Objects[i] = r.observe(ctx, record, verified)
 		if interrupted && intent.Kind == record.Kind && intent.Token == record.Token {
@@ -147,7 +145,7 @@ func unknownKind(kind spec.Kind, name string) error {
 
 // explain adds the remedy for the one fault that any step can meet.
 func explain(err error) error {
-	if errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+	if store.IsFull(err) {
 		failure := spec.AsFailure(err)
 		failure.Remedy = fmt.Sprintf("Free some space for %s and %s, then apply again.", layout.Data, layout.Programs)
 		return failure

@@ -35,11 +35,11 @@ func (c Catalog) Has(name string) bool {
 
 // Save adds or replaces a policy.
 func (c Catalog) Save(name string, p spec.EgressPolicy) error {
-	return store.WriteJSON(c.path(name), file{spec.Format, p}, 0o644)
+	return store.WriteJSONWithSpare(c.path(name), file{spec.Format, p}, 0o644)
 }
 
 // Remove deletes a policy, if it is there.
-func (c Catalog) Remove(name string) error { return store.Remove(c.path(name)) }
+func (c Catalog) Remove(name string) error { return store.RemoveWithSpare(c.path(name)) }
 
 // Get reads a policy.
 func (c Catalog) Get(name string) (spec.EgressPolicy, error) {

@@ -44,7 +44,6 @@ func SetupFor(policyName string) (Setup, error) {
 	return s, err
 }
 
-
 func setups(config inspect.Config) (map[string]Setup, error) {
 	all := map[string]Setup{}
 	for name, text := range config.Policies {

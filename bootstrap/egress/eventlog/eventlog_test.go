@@ -13,7 +13,7 @@ import (
 
 func newWriter(t *testing.T, dir string, limit int64) *Writer {
 	t.Helper()
-	w, err := NewWriter(dir, limit)
+	w, err := NewWriter(dir, t.TempDir(), limit)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -76,6 +76,12 @@ type tail struct {
 	file    *os.File
 	reader  *bufio.Reader
 	partial []byte
+	// offset is how many bytes have been read.
+	offset int64
+}
+
+func newTail(file *os.File, bufferSize int) *tail {
+	return &tail{file: file, reader: bufio.NewReaderSize(file, bufferSize)}
 }
 
 func openTail(path string) (*tail, error) {
@@ -85,7 +91,7 @@ func openTail(path string) (*tail, error) {
 	} else if err != nil {
 		return nil, fmt.Errorf("read the egress log: %w", err)
 	}
-	return &tail{file: f, reader: bufio.NewReaderSize(f, 64<<10)}, nil
+	return newTail(f, 64<<10), nil
 }
 
 func (t *tail) close() {
@@ -113,7 +119,7 @@ func (t *tail) drain(q Query, each func(Event) error) error {
 	sandbox := []byte(q.Sandbox)
 	for {
 		chunk, err := t.reader.ReadSlice('\n')
-		t.partial = append(t.partial, chunk...)
+		t.partial, t.offset = append(t.partial, chunk...), t.offset+int64(len(chunk))
 		switch {
 		case errors.Is(err, io.EOF):
 			return nil

@@ -15,21 +15,24 @@ import (
 // Writer appends to the log. It never fails its caller: what cannot be written
 // is counted. One process at a time may write to a directory.
 type Writer struct {
-	dir   string
-	limit int64
+	dir, feedDir string
+	limit        int64
 
 	mu       sync.Mutex
 	file     *os.File
 	size     int64
 	counters Counters
 	changed  bool
+	// unfed counts, by sandbox, the events that its feed had no room for.
+	unfed map[string]uint64
 }
 
-// NewWriter opens the log in dir, which will hold at most limit bytes of events.
-func NewWriter(dir string, limit int64) (*Writer, error) {
+// NewWriter opens the log in dir, which will hold at most limit bytes of
+// events. The sandboxes' feeds are in feedDir.
+func NewWriter(dir, feedDir string, limit int64) (*Writer, error) {
 	// Damaged counters start again from zero; they must not keep the gateway down.
 	counters, _ := ReadCounters(dir)
-	w := &Writer{dir: dir, limit: limit, counters: counters}
+	w := &Writer{dir: dir, feedDir: feedDir, limit: limit, counters: counters, unfed: map[string]uint64{}}
 	if err := w.open(); err != nil {
 		return nil, fmt.Errorf("open the egress log: %w", err)
 	}
@@ -67,8 +70,12 @@ func (w *Writer) Write(e Event) {
 		totals.Allowed += n
 	}
 	w.counters.Policies[e.Policy], w.changed = totals, true
-	if err != nil || w.append(append(line, '\n')) != nil {
+	line = append(line, '\n')
+	if err != nil || w.append(line) != nil {
 		w.counters.Lost++
+	}
+	if err != nil || appendToFeed(filepath.Join(w.feedDir, e.Sandbox), line) != nil {
+		w.unfed[e.Sandbox] += n
 	}
 }
 
@@ -78,14 +85,21 @@ func (w *Writer) append(line []byte) error {
 			return err
 		}
 	}
-	n, err := w.file.Write(line)
-	if err != nil {
-		// Half a line would spoil the next one too.
-		_ = w.file.Truncate(w.size)
-		return err
+	err := appendLine(w.file, w.size, line)
+	if err == nil {
+		w.size += int64(len(line))
 	}
-	w.size += int64(n)
-	return nil
+	return err
+}
+
+// appendLine leaves a file at its old size if it fails, because half a line
+// would spoil the next one too.
+func appendLine(file *os.File, size int64, line []byte) error {
+	_, err := file.Write(line)
+	if err != nil {
+		_ = file.Truncate(size)
+	}
+	return err
 }
 
 func (w *Writer) turnOver() error {

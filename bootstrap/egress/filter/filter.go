@@ -17,12 +17,13 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/tunnel"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 )
 
 // Revision rises with every change to the rules that this package writes, so
 // that an upgraded agent replaces them.
-const Revision = 1
+const Revision = 2
 
 // Where the service listens in the gateway.
 const (
@@ -65,7 +66,8 @@ func Open(g gateway.Gateway) (*Filter, error) {
 func (f *Filter) Close() { f.conn.Close() }
 
 // Reset replaces everything in the namespace with the rules that all policies
-// share. With no policy loaded they refuse all traffic.
+// share. With no policy loaded they let nothing through. Until Loaded is called
+// they drop it instead of refusing it, so that open connections only stall.
 func (f *Filter) Reset(addresses gateway.AddressPlan, host []netip.Prefix) error {
 	c := f.conn
 	c.FlushRuleset()
@@ -73,19 +75,34 @@ func (f *Filter) Reset(addresses gateway.AddressPlan, host []netip.Prefix) error
 	for _, family := range nft.Families {
 		c.Set(hostSet(family), family.Intervals(host)...)
 		c.Set(grantSet(family))
+		c.Set(openSet(family))
 	}
 	c.Set(dispatchMap(policies))
 	c.Set(dispatchMap(diverts))
-	for _, name := range []string{"discovery", "lookups", "openings", "logged_allowed", "logged_refused", unloggedAllowed, unloggedRefused} {
+	for _, name := range []string{"discovery", "lookups", "holds", "openings", "logged_allowed", "logged_refused", unloggedAllowed, unloggedRefused} {
 		c.Set(meter(name))
 	}
 	c.Set(&nftables.Set{Table: table, Name: "connections", KeyType: nftables.TypeIFIndex, Dynamic: true})
 	f.addVerdicts()
 	f.addScreen()
+	f.addDivert()
+	f.addNarrowing()
 	f.addForward(addresses)
 	f.addInput()
-	return c.Commit()
+	if err := c.Commit(); err != nil {
+		return err
+	}
+	f.addQueue()
+	return nil
 }
+
+// Loaded ends the state in which Reset leaves the filter.
+func (f *Filter) Loaded() error {
+	f.conn.FlushChain(&nftables.Chain{Table: table, Name: loadingChain})
+	return f.conn.Commit()
+}
+
+const loadingChain = "loading"
 
 var (
 	fromOutside = nft.InGroup.Is(nft.Native(0))
@@ -94,7 +111,7 @@ var (
 	toResolver = nft.DestinationPort.Is(nft.Port(ResolverPort))
 )
 
-// addVerdicts adds the chains that log a packet and end its journey.
+// addVerdicts adds the chains that log a packet and refuse it, and the one that applies the caps.
 func (f *Filter) addVerdicts() {
 	f.conn.Chain(table, "deny", nft.Reset, nft.Unreachable)
 	for chain, end := range map[Cause]nft.Rule{Refused: nft.Goto("deny"), Capped: nft.Goto("deny"), Forged: nft.Drop} {
@@ -112,15 +129,11 @@ func (f *Filter) addVerdicts() {
 		nft.All(count, nft.Goto(string(Capped))))
 }
 
-// addScreen drops forged packets before conntrack sees them, marks the rest as
-// routable, and sends connections to granted addresses to the proxy.
+// addScreen drops forged packets before conntrack sees them, and marks the rest as routable.
 func (f *Filter) addScreen() {
 	const firstRouterMessage, lastRouterMessage = 130, 143
 	reversePath := nft.Rule{&expr.Fib{Register: 1, ResultOIF: true, FlagSADDR: true, FlagIIF: true}}
-	mark := nft.Rule{
-		&expr.Immediate{Register: 1, Data: nft.Native(gateway.ScreenedMark)},
-		&expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1},
-	}
+	mark := nft.SetMark(gateway.ScreenedMark)
 	untracked := nft.Rule{&expr.Notrack{}}
 	f.conn.Append(f.hook("screen", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
 		nft.All(fromOutside, nft.Accept),
@@ -139,13 +152,29 @@ func (f *Filter) addScreen() {
 		nft.All(nft.UDP, toResolver, local, untracked))
 	f.conn.Append(f.hook("answer", nftables.ChainHookOutput, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
 		nft.All(nft.UDP, nft.SourcePort.Is(nft.Port(ResolverPort)), untracked))
+}
+
+// addDivert sends connections to granted addresses to the proxy, if their name
+// can matter. It always can for a narrowed link, and for a placeholder.
+func (f *Filter) addDivert() {
+	f.conn.Chain(table, holdChain,
+		nft.SetMark(uint32(Connected)),
+		// The chain "admit" refuses a flood, which need not reach the service.
+		nft.All(perSandbox("holds", limit(2*ConnectionRate, 2*ConnectionBurst, true)), nft.Accept))
+	f.conn.Chain(table, "granted",
+		nft.All(narrowed, nft.Goto(holdChain)),
+		nft.All(nft.IPv4.Destination().Under(tunnel.Placeholders), nft.Goto(holdChain)),
+		nft.InGroup.Dispatch(diverts))
+	choose := f.hook("choose", nftables.ChainHookPrerouting, nftables.ChainPriorityMangle, nftables.ChainPolicyAccept)
+	for _, family := range nft.Families {
+		f.conn.Append(choose, nft.All(nft.First, nft.TCP, family.Destination().AfterInIndex().In(grantSet(family).Name), nft.Goto("granted")))
+	}
 	divert := f.conn.AddChain(&nftables.Chain{
 		Table: table, Name: "divert", Type: nftables.ChainTypeNAT,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
 	})
-	for _, family := range nft.Families {
-		f.conn.Append(divert, nft.All(nft.TCP, family.InIndexAndDestination().In(grantSet(family).Name), nft.InGroup.Dispatch(diverts)))
-	}
+	f.conn.Append(divert, nft.All(nft.TCP, nft.Mark.Masked(nft.Native(uint32(Connected))).IsNot(nft.Native(0)),
+		nft.Rule{&expr.Immediate{Register: 1, Data: nft.Port(ProxyPort)}, &expr.Redir{RegisterProtoMin: 1}}))
 }
 
 func (f *Filter) addForward(addresses gateway.AddressPlan) {
@@ -159,13 +188,16 @@ func (f *Filter) addForward(addresses gateway.AddressPlan) {
 		inward = append(inward, nft.All(embedded.Under(addresses.Subnet), refuse))
 	}
 	f.conn.Chain(table, "inward", inward...)
+	f.conn.Chain(table, loadingChain, nft.Drop)
 	f.conn.Append(f.hook("forward", nftables.ChainHookForward, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
 		nft.All(fromOutside, nft.Established, nft.Accept),
 		nft.All(fromOutside, nft.Drop),
 		nft.All(nft.OutGroup.IsNot(nft.Native(0)), refuse),
 		nft.All(nft.Invalid, nft.Drop),
 		nft.All(nft.First, nft.Jump("inward")),
-		nft.InGroup.Dispatch(policies),
+		nft.All(narrowed, nft.Jump("narrowed")),
+		nft.InGroup.Masked(nft.Native(^uint32(gateway.NarrowedBit))).Dispatch(policies),
+		nft.Jump(loadingChain),
 		refuse)
 
 	// Caps come after the policy, so that refused attempts do not use them up.
@@ -178,7 +210,7 @@ func (f *Filter) addForward(addresses gateway.AddressPlan) {
 }
 
 func (f *Filter) addInput() {
-	f.conn.Chain(table, "serve", nft.All(nft.First, nft.Jump("admit")), nft.Accept)
+	f.conn.Chain(table, "serve", append(refuseHeld(), nft.All(nft.First, nft.Jump("admit")), nft.Accept)...)
 	f.conn.Append(f.hook("input", nftables.ChainHookInput, nftables.ChainPriorityFilter, nftables.ChainPolicyDrop),
 		nft.All(nft.Discovery, nft.Accept),
 		nft.All(fromOutside, nft.Drop),

@@ -23,7 +23,7 @@ import (
 	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
-var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
+var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix(spec.FormerDefaultSubnet), IPv6: true}
 
 // newGateway has a host that is a dead end, and answers whatever reaches it:
 // TCP by accepting, and the rest with "prohibited", which the filter never says.
@@ -40,7 +40,7 @@ func newGateway(t *testing.T) (gateway.Gateway, *Filter) {
 			return err
 		}
 		t.Cleanup(f.Close)
-		return errors.Join(f.Reset(addresses, policytest.Host), g.Publish(addresses), g.Connect(addresses))
+		return errors.Join(f.Reset(addresses, policytest.Host), f.Loaded(), g.Publish(addresses), g.Connect(addresses))
 	})
 	host.Run(t, `ip link set lo up; ip route add default dev lo; ip -6 route add default dev lo
 		echo 0 >/proc/sys/net/ipv4/icmp_ratemask; echo >/proc/sys/net/ipv6/icmp/ratemask
@@ -175,7 +175,7 @@ func FuzzDestination(f *testing.F) {
 	f.Add([]byte("\x45\x00\x00\x1c\x00\x00\x00\x00\x40\x11\x00\x00\x0a\x00\x00\x01\xc0\x00\x02\x01\x30\x39\x00\x35\x00\x08\x00\x00"))
 	f.Add(append([]byte{0x60, 0, 0, 0, 0, 0, unix.IPPROTO_HOPOPTS, 1}, make([]byte, 56)...))
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		if flow := destination(packet); flow.Protocol != policy.Other && !flow.Addr.IsValid() {
+		if _, flow, _ := readHeaders(packet); flow.Protocol != policy.Other && !flow.Addr.IsValid() {
 			t.Errorf("%x gives %+v", packet, flow)
 		}
 	})

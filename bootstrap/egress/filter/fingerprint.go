@@ -17,8 +17,8 @@ import (
 )
 
 // Fingerprint digests every table, chain and rule that the kernel holds in the
-// gateway, and the elements of the policies' sets. Grants, meters and the
-// host's addresses, which change by themselves, are left out.
+// gateway, and the elements of the policies' sets. Grants, narrowings, meters
+// and the host's addresses, which change while sandboxes run, are left out.
 func (f *Filter) Fingerprint() (string, error) {
 	sum := sha256.New()
 	for _, kind := range []struct {

@@ -42,16 +42,12 @@ func (f *Filter) Load(name string, p *policy.Policy) error {
 	if err := f.build(version, flat); err != nil {
 		return err
 	}
-	redirect := nft.Rule{
-		&expr.Immediate{Register: 1, Data: nft.Port(ProxyPort)},
-		&expr.Redir{RegisterProtoMin: 1},
-	}
 	var divert []nft.Rule
 	if !p.Audits() {
 		// What a CIDR opens stays in the kernel. An audit wants to see the names.
 		divert = append(divert, nft.Jump(version+"open"))
 	}
-	divert = append(divert, f.portRules(nft.TCP, flat.Named, version+"named", redirect)...)
+	divert = append(divert, f.portRules(nft.TCP, flat.Named, version+"named", nft.Goto(holdChain))...)
 	for dispatch, rules := range map[string][]nft.Rule{policies: {nft.Goto(version + "open")}, diverts: divert} {
 		chain := f.conn.AddChain(&nftables.Chain{Table: table, Name: dispatch + "/" + name})
 		f.conn.FlushChain(chain)
@@ -103,13 +99,19 @@ func (f *Filter) build(version string, flat policy.Table) error {
 			address.Dispatch(version+"spans"+as.Suffix),
 			nft.All(address, nft.Return))
 	}
-	judge(nft.IPv4.Destination(), nft.IPv4)
-	for _, embedded := range embeddedDestinations() {
-		judge(embedded, nft.IPv4)
-	}
-	judge(nft.IPv6.Destination(), nft.IPv6)
+	eachDestination(judge)
 	f.conn.Chain(table, version+"open", rules...)
 	return f.conn.Commit()
+}
+
+// eachDestination visits the ways to load the address that a packet is judged
+// by. The first that matches a packet is the right one.
+func eachDestination(visit func(address nft.Rule, as nft.Family)) {
+	visit(nft.IPv4.Destination(), nft.IPv4)
+	for _, embedded := range embeddedDestinations() {
+		visit(embedded, nft.IPv4)
+	}
+	visit(nft.IPv6.Destination(), nft.IPv6)
 }
 
 // embeddedDestinations each match one way to embed an IPv4 address, and load that address.
@@ -125,7 +127,6 @@ func embeddedDestinations() []nft.Rule {
 }
 
 func (f *Filter) classRules(name string, services policy.Services) []nft.Rule {
-	const echoRequest4, echoRequest6 = 8, 128
 	rules := append(
 		f.portRules(nft.TCP, services[policy.TCP], name+"/tcp", nft.Accept),
 		f.portRules(nft.UDP, services[policy.UDP], name+"/udp", nft.Accept)...)

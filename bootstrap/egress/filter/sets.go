@@ -87,10 +87,14 @@ func grantElements(family nft.Family, grants []Grant) []nftables.SetElement {
 	var elements []nftables.SetElement
 	for _, g := range grants {
 		if nft.FamilyOf(g.Addr) == family {
-			elements = append(elements, nftables.SetElement{Key: append(nft.Native(uint32(g.Index)), g.Addr.AsSlice()...)})
+			elements = append(elements, nftables.SetElement{Key: linkAndAddress(g.Index, g.Addr)})
 		}
 	}
 	return elements
+}
+
+func linkAndAddress(index int, addr netip.Addr) []byte {
+	return append(nft.Native(uint32(index)), addr.AsSlice()...)
 }
 
 // Unlogged counts, by interface index, the packets that were over the log

@@ -79,3 +79,7 @@ func Group(policy string) uint32 {
 	_, _ = h.Write([]byte(policy))
 	return h.Sum32()>>2 | 1<<30
 }
+
+// NarrowedBit is set in the group of a link whose sandbox has rules of its own.
+// A filter that does not know the bit finds no policy for the link, and refuses it.
+const NarrowedBit = 1 << 31

@@ -45,6 +45,15 @@ func (a Attachment) MAC() net.HardwareAddr {
 	return net.HardwareAddr{0x02, 0x5f, byte(a.Index >> 24), byte(a.Index >> 16), byte(a.Index >> 8), byte(a.Index)}
 }
 
+// SetNarrowed sets or clears NarrowedBit, through a handle on the gateway's namespace.
+func (a Attachment) SetNarrowed(gateway *netlink.Handle, narrowed bool) error {
+	group := Group(a.Policy)
+	if narrowed {
+		group |= NarrowedBit
+	}
+	return gateway.LinkSetGroup(a.link(), int(group))
+}
+
 func (a Attachment) link() netlink.Link {
 	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: a.Index}}
 }

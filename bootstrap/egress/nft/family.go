@@ -59,9 +59,10 @@ func (f Family) DestinationBytes(offset, length uint32) Rule {
 	return network(1, f.source+f.Type.Bytes+offset, length)
 }
 
-// InIndexAndDestination matches the family, and loads "iif . daddr".
-func (f Family) InIndexAndDestination() Rule {
-	return All(f.Match(), InIndex, network(unix.NFT_REG32_01, f.source+f.Type.Bytes, f.Type.Bytes))
+// AfterInIndex turns a rule that ends by loading an address into one that loads "iif . address".
+func (r Rule) AfterInIndex() Rule {
+	address, _ := r[len(r)-1].(*expr.Payload)
+	return All(r[:len(r)-1], InIndex, network(unix.NFT_REG32_01, address.Offset, address.Len))
 }
 
 func network(register, offset, length uint32) Rule {

@@ -24,6 +24,7 @@ var (
 	InIndex  = meta(expr.MetaKeyIIF)
 	InName   = meta(expr.MetaKeyIIFNAME)
 	InGroup  = meta(expr.MetaKeyIIFGROUP)
+	Mark     = meta(expr.MetaKeyMARK)
 	OutName  = meta(expr.MetaKeyOIFNAME)
 	OutGroup = meta(expr.MetaKeyOIFGROUP)
 
@@ -62,6 +63,20 @@ var (
 	Unreachable = Rule{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_PORT_UNREACH}}
 )
 
+// SetMark gives the packet a mark.
+func SetMark(mark uint32) Rule {
+	return Rule{&expr.Immediate{Register: 1, Data: Native(mark)}, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1}}
+}
+
+// ClampSegmentSize lowers the segment size that a SYN offers to what fits the routes to both ends.
+var ClampSegmentSize = All(TCP, transport(tcpFlagsOffset, 1).Masked([]byte{tcpSYN}).IsNot([]byte{0}), Rule{
+	&expr.Rt{Register: 1, Key: expr.RtTCPMSS},
+	&expr.Byteorder{SourceRegister: 1, DestRegister: 1, Op: expr.ByteorderHton, Len: 2, Size: 2},
+	&expr.Exthdr{SourceRegister: 1, Op: expr.ExthdrOpTcpopt, Type: unix.TCP_MAXSEG, Offset: 2, Len: 2},
+})
+
+const tcpFlagsOffset, tcpSYN = 13, 0x02
+
 // Jump runs a chain and comes back.
 func Jump(chain string) Rule { return Rule{&expr.Verdict{Kind: expr.VerdictJump, Chain: chain}} }
 
@@ -75,12 +90,13 @@ func transport(offset, length uint32) Rule {
 }
 
 func conntrack(key expr.CtKey, bits uint32) Rule {
-	return Rule{&expr.Ct{Key: key, Register: 1}}.masked(Native(bits))
+	return Rule{&expr.Ct{Key: key, Register: 1}}.Masked(Native(bits))
 }
 
 func (r Rule) then(e expr.Any) Rule { return All(r, Rule{e}) }
 
-func (r Rule) masked(mask []byte) Rule {
+// Masked keeps some bits of a loaded value.
+func (r Rule) Masked(mask []byte) Rule {
 	return r.then(&expr.Bitwise{SourceRegister: 1, DestRegister: 1, Len: uint32(len(mask)), Mask: mask, Xor: make([]byte, len(mask))})
 }
 
@@ -104,7 +120,7 @@ func (r Rule) Within(first, last []byte) Rule {
 
 // Under matches an address in a prefix.
 func (r Rule) Under(p netip.Prefix) Rule {
-	return r.masked(net.CIDRMask(p.Bits(), p.Addr().BitLen())).Is(p.Addr().AsSlice())
+	return r.Masked(net.CIDRMask(p.Bits(), p.Addr().BitLen())).Is(p.Addr().AsSlice())
 }
 
 // In matches a member of a set.

@@ -5,18 +5,21 @@ package service
 import (
 	"bytes"
 	"container/list"
-	"errors"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"sync"
 )
 
-// maxGrants is how many answers a sandbox's connections can rely on.
-const maxGrants = 4096
+const (
+	// maxGrants is how many answers a sandbox's connections can rely on.
+	maxGrants = 4096
+	// maxChoices bounds the destinations whose best name is remembered.
+	maxChoices = 256
+)
 
 // A grant is one address that the resolver gave for one name.
 type grant struct {
@@ -27,62 +30,135 @@ type grant struct {
 // grants do not expire, because clients cache addresses far past their TTL.
 // At the cap, the one unused for longest goes.
 type grants struct {
-	order  list.List // of grant, least recently used first
-	byAddr map[netip.Addr][]*list.Element
-	// written counts the lines of the file that carries them over a restart.
+	mu    sync.Mutex
+	order list.List // of grant, least recently used first
+	held  map[grant]*list.Element
+	// names lists each address's names, in the order in which they were granted.
+	names   map[netip.Addr][]numberedName
+	granted uint64
+	choices map[netip.AddrPort]choice
+	// written counts the lines of the file that carries the grants over a restart.
 	written int
+}
+
+type numberedName struct {
+	name   string
+	number uint64
+}
+
+// A choice is the best name for a destination under some rules, among the
+// grants up to a number.
+type choice struct {
+	rules rules
+	upTo  uint64
+	name  string
+	rank  int
 }
 
 func grantOf(e *list.Element) grant { return e.Value.(grant) } //nolint:forcetypeassert // order holds nothing else
 
 // touch reports whether the grant is held, and if so keeps it longest.
 func (g *grants) touch(x grant) bool {
-	i := slices.IndexFunc(g.byAddr[x.addr], func(e *list.Element) bool { return grantOf(e) == x })
-	if i >= 0 {
-		g.order.MoveToBack(g.byAddr[x.addr][i])
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	e := g.held[x]
+	if e != nil {
+		g.order.MoveToBack(e)
 	}
-	return i >= 0
+	return e != nil
 }
 
 // add returns the address, if any, that lost its last grant to make room.
 func (g *grants) add(x grant) (evicted netip.Addr) {
-	if g.touch(x) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if e := g.held[x]; e != nil {
+		g.order.MoveToBack(e)
 		return evicted
 	}
-	if g.byAddr == nil {
-		g.byAddr = map[netip.Addr][]*list.Element{}
+	if g.held == nil {
+		g.held, g.names = map[grant]*list.Element{}, map[netip.Addr][]numberedName{}
 	}
-	g.byAddr[x.addr] = append(g.byAddr[x.addr], g.order.PushBack(x))
+	g.granted++
+	g.held[x], g.names[x.addr] = g.order.PushBack(x), append(g.names[x.addr], numberedName{x.name, g.granted})
 	if g.order.Len() > maxGrants {
-		if addr := g.remove(g.order.Front()); g.byAddr[addr] == nil {
-			return addr
+		oldest := grantOf(g.order.Front())
+		if g.removeLocked(oldest); g.names[oldest.addr] == nil {
+			return oldest.addr
 		}
 	}
 	return evicted
 }
 
-func (g *grants) remove(e *list.Element) netip.Addr {
-	addr := grantOf(e).addr
-	g.order.Remove(e)
-	if g.byAddr[addr] = slices.DeleteFunc(g.byAddr[addr], func(other *list.Element) bool { return other == e }); len(g.byAddr[addr]) == 0 {
-		delete(g.byAddr, addr)
+func (g *grants) removeLocked(x grant) {
+	g.order.Remove(g.held[x])
+	delete(g.held, x)
+	i := slices.IndexFunc(g.names[x.addr], func(n numberedName) bool { return n.name == x.name })
+	if g.names[x.addr] = slices.Delete(g.names[x.addr], i, i+1); len(g.names[x.addr]) == 0 {
+		delete(g.names, x.addr)
 	}
-	return addr
 }
 
 func (g *grants) keepOnly(keep func(grant) bool) {
-	for e := g.order.Front(); e != nil; {
-		next := e.Next()
-		if !keep(grantOf(e)) {
-			g.remove(e)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for x := range g.held {
+		if !keep(x) {
+			g.removeLocked(x)
 		}
-		e = next
 	}
 }
 
+func (g *grants) addresses() []netip.Addr {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.names))
+}
+
+// latestName is "" for an address that has no grant.
+func (g *grants) latestName(addr netip.Addr) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if names := g.names[addr]; len(names) > 0 {
+		return names[len(names)-1].name
+	}
+	return ""
+}
+
+// bestName returns the latest of an address's names with the highest rank. It
+// ranks each name once for as long as the rules stay the same, so a connection
+// costs the same however many names share its address.
+func (g *grants) bestName(to netip.AddrPort, under rules, rank func(name string) int) string {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	best := g.choices[to]
+	if best.rules != under || g.held[grant{best.name, to.Addr()}] == nil {
+		best = choice{rules: under}
+	}
+	names := g.names[to.Addr()]
+	first := len(names)
+	for first > 0 && names[first-1].number > best.upTo {
+		first--
+	}
+	for _, n := range names[first:] {
+		if r := rank(n.name); r >= best.rank {
+			best.name, best.rank = n.name, r
+		}
+	}
+	if best.upTo = g.granted; len(names) > 1 {
+		if g.choices == nil || len(g.choices) >= maxChoices {
+			g.choices = map[netip.AddrPort]choice{}
+		}
+		g.choices[to] = best
+	}
+	return best.name
+}
+
 // save appends fresh grants to the file, or writes it anew when there are none
-// or it has grown too long. A failure costs only the grants' survival of a restart.
+// or it has grown too long. If that fails, the grants do not survive a restart.
 func (g *grants) save(path string, fresh []grant) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
 	flag := os.O_APPEND
 	if len(fresh) == 0 || g.written > 2*maxGrants {
 		flag, fresh, g.written = os.O_TRUNC, nil, 0
@@ -110,89 +186,4 @@ func (g *grants) restore(path string) {
 			g.add(grant{name, addr})
 		}
 	}
-}
-
-// grant lets a sandbox reach a name's addresses through the proxy.
-func (s *Service) grant(box *sandbox, name string, addrs []netip.Addr) error {
-	s.kernel.Lock()
-	defer s.kernel.Unlock()
-	if s.sandboxOn(box.Index) != box {
-		return errors.New("the sandbox has gone")
-	}
-	var fresh []grant
-	var add, revoke []filter.Grant
-	for _, addr := range addrs {
-		if !box.grants.touch(grant{name, addr}) {
-			fresh, add = append(fresh, grant{name, addr}), append(add, filter.Grant{Index: box.Index, Addr: addr})
-		}
-	}
-	if len(fresh) == 0 {
-		return nil
-	}
-	if err := s.filter.ChangeGrants(add, nil); err != nil {
-		return err
-	}
-	for _, x := range fresh {
-		if evicted := box.grants.add(x); evicted.IsValid() && !slices.Contains(addrs, evicted) {
-			revoke = append(revoke, filter.Grant{Index: box.Index, Addr: evicted})
-		}
-	}
-	box.grants.save(s.grantFile(box), fresh)
-	return s.filter.ChangeGrants(nil, revoke)
-}
-
-// holds reports whether a sandbox was given an address for a name.
-func (s *Service) holds(box *sandbox, name string, addr netip.Addr) bool {
-	s.kernel.Lock()
-	defer s.kernel.Unlock()
-	return box.grants.touch(grant{name, addr})
-}
-
-// namesOf lists the names for which a sandbox was given an address, latest first.
-func (s *Service) namesOf(box *sandbox, addr netip.Addr) []string {
-	s.kernel.Lock()
-	defer s.kernel.Unlock()
-	var names []string
-	for _, e := range slices.Backward(box.grants.byAddr[addr]) {
-		names = append(names, grantOf(e).name)
-	}
-	return names
-}
-
-// addressesOf lists the addresses that a sandbox was given for a name, latest first.
-func (s *Service) addressesOf(box *sandbox, name string) []netip.Addr {
-	s.kernel.Lock()
-	defer s.kernel.Unlock()
-	var addrs []netip.Addr
-	for e := box.grants.order.Back(); e != nil; e = e.Prev() {
-		if x := grantOf(e); x.name == name {
-			addrs = append(addrs, x.addr)
-		}
-	}
-	return addrs
-}
-
-// reviseGrants drops the grants that their policies no longer bear out, and
-// makes the filter agree.
-func (s *Service) reviseGrants() error {
-	s.kernel.Lock()
-	defer s.kernel.Unlock()
-	var all []filter.Grant
-	for _, box := range s.allSandboxes() {
-		p := s.policyOf(box)
-		box.grants.keepOnly(func(x grant) bool {
-			return p.Lookup(x.name).Allowed && p.Answer(x.name, x.addr, *s.site.Load()).Allowed
-		})
-		box.grants.save(s.grantFile(box), nil)
-		all = append(all, box.kernelGrants()...)
-	}
-	return s.filter.ReplaceGrants(all)
-}
-
-func (box *sandbox) kernelGrants() []filter.Grant {
-	var all []filter.Grant
-	for addr := range box.grants.byAddr {
-		all = append(all, filter.Grant{Index: box.Index, Addr: addr})
-	}
-	return all
 }

@@ -4,73 +4,137 @@ package service
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"net"
 	"net/netip"
-	"os"
-	"slices"
-	"sync/atomic"
 	"time"
 
-	"github.com/miekg/dns"
+	"golang.org/x/sys/unix"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/relay"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-const (
-	// greetingTimeout is how long a client has to name its server.
-	greetingTimeout = 10 * time.Second
-	// auditGreetingTimeout is short, because in audit mode a client that waits
-	// for the server to speak first is let through when it ends.
-	auditGreetingTimeout = time.Second
-	dialTimeout          = 10 * time.Second
-	maxDials             = 3
-)
+// acceptTimeout is how long a client has to finish its handshake once its server has.
+const acceptTimeout = 10 * time.Second
 
-// session is one connection that the filter sent to the proxy.
-type session struct {
-	*Service
-	box    *sandbox
-	client *net.TCPConn
-	target netip.AddrPort
-	// ctx ends when the session is cut.
-	ctx    context.Context //nolint:containedctx // a session is one request
-	cancel context.CancelFunc
-	// flow is what the session was last allowed as.
-	flow atomic.Pointer[policy.Flow]
-	// fallback replaces the target's address once that has failed.
-	fallback atomic.Pointer[netip.Addr]
+// serveHeld connects to the real server before a sandbox's connect returns.
+// Nothing is sent to that server until the sandbox has named it.
+func (s *Service) serveHeld() error {
+	for {
+		packets, err := s.queue.Read()
+		if err != nil {
+			return err
+		}
+		for _, held := range packets {
+			s.handleHeld(held)
+		}
+	}
+}
+
+func (s *Service) handleHeld(held filter.Held) {
+	box := s.sandboxOn(held.Index)
+	if box == nil || !held.Opens {
+		s.queue.Release(held, filter.Connected)
+		return
+	}
+	switch repeated, connected := box.isOpening(held.From, held.To); {
+	case connected:
+		s.queue.Release(held, filter.Connected)
+		return
+	case repeated:
+		s.queue.Drop(held)
+		return
+	}
+	c := s.newSession(box, held.To)
+	verdict := s.decide(box, c.expected)
+	if verdict.Allowed && (!box.dialRate.Allow() || !box.enter(c)) {
+		verdict = overCap
+	}
+	if !verdict.Allowed {
+		c.cancel()
+		s.recordFlow(box, c.expected, verdict)
+		s.queue.Release(held, filter.ConnectionRefused)
+		return
+	}
+	waiting := box.startOpening(held.From, held.To)
+	go func() {
+		defer c.end()
+		server, err := c.connect(c.expected)
+		if c.early = server; err != nil {
+			box.stopOpening(waiting)
+			verdict.Reason += ", but the connection failed: " + spec.Printable(err.Error())
+			s.recordFlow(box, c.expected, verdict)
+			s.failHeld(held, err)
+			return
+		}
+		waiting.connected.Store(true)
+		s.queue.Release(held, filter.Connected)
+		if client := box.awaitClient(c.ctx, waiting); client != nil {
+			c.serve(client)
+		}
+	}()
+}
+
+// failHeld gives the sandbox the error that we got.
+func (s *Service) failHeld(held filter.Held, err error) {
+	switch {
+	case errors.Is(err, unix.ETIMEDOUT):
+		s.queue.Drop(held)
+	case errors.Is(err, unix.EHOSTUNREACH):
+		s.queue.Release(held, filter.HostUnreachable)
+	case errors.Is(err, unix.ENETUNREACH):
+		s.queue.Release(held, filter.NetworkUnreachable)
+	default:
+		s.queue.Release(held, filter.ConnectionRefused)
+	}
+}
+
+func (box *sandbox) awaitClient(ctx context.Context, waiting *opening) *net.TCPConn {
+	select {
+	case client := <-waiting.client:
+		return client
+	case <-ctx.Done():
+	case <-time.After(acceptTimeout):
+	}
+	box.stopOpening(waiting)
+	select {
+	case client := <-waiting.client:
+		return client
+	default:
+		return nil
+	}
 }
 
 func (s *Service) serveProxy() error {
 	return accept(s.proxy, func(conn net.Conn) {
 		client, _ := conn.(*net.TCPConn)
+		source, _ := conn.RemoteAddr().(*net.TCPAddr)
 		target, err := originalDestination(client)
-		c := &session{Service: s, box: s.sandboxAt(conn.RemoteAddr()), client: client, target: target}
-		if err != nil || c.box == nil {
-			reset(client)
+		box := s.sandboxAt(source)
+		if err != nil || box == nil {
+			relay.Reset(client)
 			return
 		}
-		c.ctx, c.cancel = context.WithCancel(context.Background())
-		defer c.cancel()
-		if !c.box.enter(c) {
-			s.recordFlow(c.box, c.flowAs("", false), overCap)
-			reset(client)
+		if box.finishOpening(netip.AddrPortFrom(source.AddrPort().Addr().Unmap(), source.AddrPort().Port()), target, client) {
 			return
 		}
-		defer c.box.leave(c)
-		c.serve()
+		// The connection's first packet was not held.
+		c := s.newSession(box, target)
+		if !box.enter(c) {
+			c.cancel()
+			s.recordFlow(box, c.expected, overCap)
+			relay.Reset(client)
+			return
+		}
+		defer c.end()
+		c.serve(client)
 	})
 }
 
-// cut resets the client first, or the HTTP server might close it in good order.
-func (c *session) cut() {
-	reset(c.client)
-	c.cancel()
-}
-
-// accept serves each connection, and closes it afterwards.
+// accept serves each connection in a goroutine of its own.
 func accept(listener net.Listener, serve func(net.Conn)) error {
 	for {
 		conn, err := listener.Accept()
@@ -80,127 +144,32 @@ func accept(listener net.Listener, serve func(net.Conn)) error {
 			time.Sleep(10 * time.Millisecond) // out of descriptors, for now
 			continue
 		}
-		go func() {
-			defer conn.Close()
-			serve(conn)
-		}()
+		go serve(conn)
 	}
 }
 
-func (c *session) flowAs(name string, unnamed bool) policy.Flow {
-	flow := policy.Flow{Name: name, Unnamed: unnamed, Addr: c.target.Addr(), Port: c.target.Port()}
-	if addr := c.fallback.Load(); addr != nil {
-		flow.Addr = *addr
+// originalDestination asks conntrack where a redirected connection was going.
+func originalDestination(conn *net.TCPConn) (target netip.AddrPort, err error) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return target, err
 	}
-	return flow
-}
-
-func (c *session) serve() {
-	// Unless the connection names its server, it goes by the name that led to it.
-	names := c.namesOf(c.box, c.target.Addr())
-	unnamed := c.flowAs("", true)
-	for _, name := range slices.Backward(names) {
-		unnamed.Name = name
-		if v := c.decide(c.box, unnamed); v.Allowed && !v.Audited {
-			c.holds(c.box, name, c.target.Addr())
-			c.pass(unnamed, nil)
+	local, _ := conn.LocalAddr().(*net.TCPAddr)
+	// x/sys has no getter for a socket address, so these borrow two whose
+	// results are large enough to hold one.
+	controlErr := raw.Control(func(fd uintptr) {
+		if local.IP.To4() != nil {
+			var v *unix.IPv6Mreq
+			if v, err = unix.GetsockoptIPv6Mreq(int(fd), unix.SOL_IP, unix.SO_ORIGINAL_DST); err == nil {
+				target = netip.AddrPortFrom(netip.AddrFrom4([4]byte(v.Multiaddr[4:])), binary.BigEndian.Uint16(v.Multiaddr[2:]))
+			}
 			return
 		}
-	}
-	patience := greetingTimeout
-	if c.policyOf(c.box).Audits() {
-		patience = auditGreetingTimeout
-	}
-	_ = c.client.SetReadDeadline(time.Now().Add(patience))
-	g, err := readGreeting(c.client)
-	_ = c.client.SetReadDeadline(time.Time{})
-	switch name, named := policy.CleanName(g.serverName); {
-	case g.http:
-		c.serveHTTP(g.bytes, unnamed.Name)
-	case named:
-		c.pass(c.flowAs(name, false), g.bytes)
-	case len(g.bytes) > 0 || errors.Is(err, os.ErrDeadlineExceeded):
-		c.pass(unnamed, g.bytes)
-	}
-}
-
-// admit judges and logs a flow. It stores the flow first, so that a policy
-// which changes meanwhile is applied either here or by the reload.
-func (c *session) admit(flow policy.Flow) policy.Verdict {
-	previous := c.flow.Swap(&flow)
-	verdict := c.decide(c.box, flow)
-	needsName := verdict.Allowed && !c.decide(c.box, policy.Flow{Addr: flow.Addr, Port: flow.Port}).Allowed
-	if needsName && !c.resolvesTo(flow.Name, flow.Addr) {
-		verdict = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
-	}
-	if !verdict.Allowed || previous == nil || *previous != flow {
-		c.recordFlow(c.box, flow, verdict)
-	}
-	return verdict
-}
-
-// resolvesTo keeps an allowed name from serving as a pass to another name's
-// address. A client may rightly use a name that it never looked up, as with
-// curl's --connect-to, so we look it up ourselves before refusing.
-func (c *session) resolvesTo(name string, addr netip.Addr) bool {
-	if c.holds(c.box, name, addr) {
-		return true
-	}
-	verdict := c.policyOf(c.box).Lookup(name)
-	if !verdict.Allowed {
-		return false
-	}
-	qtype := dns.TypeA
-	if addr.Is6() {
-		qtype = dns.TypeAAAA
-	}
-	event := eventlog.Event{Kind: eventlog.Lookup, Name: name, Protocol: dns.Type(qtype).String()}
-	return slices.Contains(c.resolve(c.box, event, verdict, qtype).addrs, addr)
-}
-
-// pass joins the client to its server, if the flow is allowed. sent is what
-// has been read from the client so far.
-func (c *session) pass(flow policy.Flow, sent []byte) {
-	if !c.admit(flow).Allowed {
-		if len(sent) > 0 && sent[0] == tlsHandshake {
-			_, _ = c.client.Write(tlsAccessDenied)
-		} else {
-			reset(c.client)
+		var v *unix.IPv6MTUInfo
+		if v, err = unix.GetsockoptIPv6MTUInfo(int(fd), unix.SOL_IPV6, unix.SO_ORIGINAL_DST); err == nil {
+			port := binary.BigEndian.Uint16(binary.NativeEndian.AppendUint16(nil, v.Addr.Port))
+			target = netip.AddrPortFrom(netip.AddrFrom16(v.Addr.Addr), port)
 		}
-		return
-	}
-	server, err := c.dial(flow)
-	if err != nil {
-		reset(c.client)
-		return
-	}
-	defer server.Close()
-	defer context.AfterFunc(c.ctx, func() { reset(server) })()
-	if _, err := server.Write(sent); err == nil {
-		relay(c.client, server)
-	}
-}
-
-// dial connects to the address that the client chose. If that fails it tries
-// the name's others, as the client would have, had we not accepted first.
-func (c *session) dial(flow policy.Flow) (*net.TCPConn, error) {
-	dialer := net.Dialer{Timeout: dialTimeout}
-	server, err := dialer.DialTCP(c.ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(flow.Addr, flow.Port))
-	if err == nil {
-		return server, nil
-	}
-	dials := 1
-	for _, addr := range c.addressesOf(c.box, flow.Name) {
-		other := flow
-		other.Addr = addr
-		if addr == flow.Addr || dials == maxDials || !c.decide(c.box, other).Allowed || !c.admit(other).Allowed {
-			continue
-		}
-		dials++
-		if server, err = dialer.DialTCP(c.ctx, "tcp", netip.AddrPort{}, netip.AddrPortFrom(addr, flow.Port)); err == nil {
-			c.fallback.Store(&addr)
-			return server, nil
-		}
-	}
-	return nil, err
+	})
+	return target, errors.Join(controlErr, err)
 }

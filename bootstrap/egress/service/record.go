@@ -50,6 +50,7 @@ func (s *Service) logPackets() error {
 	for {
 		packets, err := s.packets.Read()
 		if errors.Is(err, filter.ErrOverflow) {
+			s.overflows.Add(1)
 			s.events.Lose()
 		} else if err != nil {
 			return err
@@ -67,11 +68,11 @@ func (s *Service) logPackets() error {
 func (s *Service) logPacket(box *sandbox, packet filter.Packet) {
 	flow := packet.Flow
 	verdict := s.decide(box, flow)
-	if names := s.namesOf(box, flow.Addr); len(names) > 0 && !verdict.Allowed {
-		flow.Name = names[0]
+	if name := box.grants.latestName(flow.Addr); name != "" && !verdict.Allowed {
+		flow.Name = name
 		verdict = s.decide(box, flow)
-	} else if len(names) > 0 && flow.Protocol != policy.TCP {
-		flow.Name = names[0] // no part of the verdict, but it must resolve
+	} else if flow.Protocol != policy.TCP {
+		flow.Name = name // it has no part in the verdict, but suggest needs to know that it must resolve
 	}
 	switch passed := packet.Cause == filter.Passed; {
 	case packet.Cause == filter.Capped:

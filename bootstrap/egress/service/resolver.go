@@ -4,23 +4,34 @@ package service
 
 import (
 	"context"
+	"encoding/binary"
 	"fmt"
+	"io"
 	"net"
-	"net/netip"
+	"regexp"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
+	"time"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/lookup"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// ednsSize fits a packet on any link.
-const ednsSize = 1232
+// answeredTypes leaves out HTTPS and SVCB, whose keys let a client hide the
+// server's name from us, and the types that list a zone or a network.
+var answeredTypes = []uint16{
+	dns.TypeA, dns.TypeAAAA, dns.TypeCNAME, dns.TypeSRV, dns.TypeTXT, dns.TypeMX,
+	dns.TypeNS, dns.TypeSOA, dns.TypeCAA, dns.TypeNAPTR, dns.TypeTLSA, dns.TypeSSHFP,
+}
+
+// serviceLabels matches the start of a name such as _mongodb._tcp.example.com.
+var serviceLabels = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^_[\w-]{1,15}\.(_(tcp|udp|tls)\.)?`) })
 
 // questionBuffer holds the bursts that the filter lets in from many sandboxes
 // at once. The kernel's default is less than one sandbox's.
@@ -39,112 +50,113 @@ func listenForQuestions() (net.PacketConn, error) {
 }
 
 func (s *Service) serveLookupsUDP() error {
-	server := dns.Server{PacketConn: s.lookupsUDP, UDPSize: ednsSize, Handler: dns.HandlerFunc(s.answer)}
+	server := dns.Server{PacketConn: s.lookupsUDP, UDPSize: lookup.PacketSize, Handler: dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) {
+		reply, size := s.answer(s.sandboxAt(w.RemoteAddr()), query), dns.MinMsgSize
+		if edns := query.IsEdns0(); edns != nil {
+			size = min(int(edns.UDPSize()), lookup.PacketSize)
+		}
+		reply.Truncate(size)
+		_ = w.WriteMsg(reply) // the sandbox may have gone
+	})}
 	return server.ActivateAndServe()
 }
 
+// serveLookupsTCP does not use the library's server, which would allocate
+// 64 KiB for any connection that announces a question of that size.
 func (s *Service) serveLookupsTCP() error {
-	server := dns.Server{Listener: s.lookupsTCP, Handler: dns.HandlerFunc(s.answer)}
-	return server.ActivateAndServe()
+	return accept(s.lookupsTCP, func(conn net.Conn) {
+		defer conn.Close()
+		box := s.sandboxAt(conn.RemoteAddr())
+		if box == nil || !box.connections.Take(1) {
+			return
+		}
+		defer box.connections.Give(1)
+		for packet := make([]byte, lookup.PacketSize); ; {
+			_ = conn.SetDeadline(time.Now().Add(2 * greetingTimeout))
+			var size uint16
+			if binary.Read(conn, binary.BigEndian, &size) != nil || int(size) > len(packet) {
+				return
+			}
+			var query dns.Msg
+			if _, err := io.ReadFull(conn, packet[:size]); err != nil || query.Unpack(packet[:size]) != nil {
+				return
+			}
+			reply := s.answer(box, &query)
+			if reply.Truncate(dns.MaxMsgSize); (&dns.Conn{Conn: conn}).WriteMsg(reply) != nil {
+				return
+			}
+		}
+	})
 }
 
-func (s *Service) answer(w dns.ResponseWriter, query *dns.Msg) {
+func (s *Service) answer(box *sandbox, query *dns.Msg) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable, reply.Rcode = true, dns.RcodeRefused
-	if box := s.sandboxAt(w.RemoteAddr()); box != nil && len(query.Question) == 1 && query.Opcode == dns.OpcodeQuery {
-		reply.Answer, reply.Rcode = s.lookUp(box, query.Question[0])
+	if query.IsEdns0() != nil {
+		reply.SetEdns0(lookup.PacketSize, false)
 	}
-	size := dns.MinMsgSize
-	if edns := query.IsEdns0(); edns != nil {
-		reply.SetEdns0(ednsSize, false)
-		size = min(int(edns.UDPSize()), ednsSize)
+	if box == nil || len(query.Question) != 1 || query.Opcode != dns.OpcodeQuery {
+		return reply
 	}
-	if _, stream := w.RemoteAddr().(*net.TCPAddr); stream {
-		size = dns.MaxMsgSize
+	q := query.Question[0]
+	found := s.lookUp(box, q)
+	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: found.TTL}
+	for _, record := range found.Records {
+		*record.Header() = header
 	}
-	reply.Truncate(size)
-	_ = w.WriteMsg(reply) // the sandbox may have gone
+	reply.Answer, reply.Rcode = found.Records, found.Rcode
+	for _, addr := range found.Addrs {
+		if q.Qtype == dns.TypeA {
+			reply.Answer = append(reply.Answer, &dns.A{Hdr: header, A: addr.AsSlice()})
+		} else {
+			reply.Answer = append(reply.Answer, &dns.AAAA{Hdr: header, AAAA: addr.AsSlice()})
+		}
+	}
+	return reply
 }
 
 // lookUp refuses with "no such name", the one answer that every client takes
 // as final at once: musl waits out its timeout on REFUSED.
-func (s *Service) lookUp(box *sandbox, q dns.Question) (records []dns.RR, rcode int) {
-	name, valid := policy.CleanName(q.Name)
-	event := eventlog.Event{Kind: eventlog.Lookup, Name: name, Protocol: dns.Type(q.Qtype).String()}
+func (s *Service) lookUp(box *sandbox, q dns.Question) lookup.Answer {
+	found := lookup.Answer{Rcode: dns.RcodeNameError}
+	asked, valid := policy.CleanName(q.Name)
 	if !valid {
 		// The library has escaped whatever is not printable.
-		event.Name = strings.TrimSuffix(q.Name[:min(len(q.Name), 255)], ".")
+		event := lookupEvent(strings.TrimSuffix(q.Name[:min(len(q.Name), 255)], "."), q.Qtype)
 		s.record(box, event, policy.Verdict{Rule: "default", Reason: "it is not a host name"})
-		return nil, dns.RcodeNameError
+		return found
 	}
-	verdict := s.policyOf(box).Lookup(name)
-	switch {
-	case !verdict.Allowed:
-		s.record(box, event, verdict)
-		return nil, dns.RcodeNameError
-	case q.Qclass != dns.ClassINET || q.Qtype != dns.TypeA && q.Qtype != dns.TypeAAAA:
-		s.record(box, event, policy.Verdict{Rule: "default", Reason: "only A and AAAA questions are answered"})
-		return nil, dns.RcodeSuccess
-	}
-	found := s.resolve(box, event, verdict, q.Qtype)
-	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: found.ttl}
-	for _, addr := range found.addrs {
-		if q.Qtype == dns.TypeA {
-			records = append(records, &dns.A{Hdr: header, A: addr.AsSlice()})
-		} else {
-			records = append(records, &dns.AAAA{Hdr: header, AAAA: addr.AsSlice()})
+	for _, name := range s.candidates(box, asked) {
+		verdict := s.rulesOf(box).lookup(name)
+		if !verdict.Allowed && !isDenial(verdict) && !lookup.IsAddress(q.Qtype) {
+			verdict = s.rulesOf(box).lookup(serviceLabels().ReplaceAllString(name, ""))
+		}
+		switch {
+		case !verdict.Allowed:
+			s.record(box, lookupEvent(name, q.Qtype), verdict)
+		case q.Qclass != dns.ClassINET || !slices.Contains(answeredTypes, q.Qtype):
+			s.record(box, lookupEvent(name, q.Qtype), policy.Verdict{Rule: "default", Reason: "questions of this type get an empty answer"})
+			return lookup.Answer{}
+		default:
+			if found = s.resolve(box, name, q.Qtype, verdict); found.Rcode != dns.RcodeNameError {
+				return found
+			}
 		}
 	}
-	return records, found.rcode
-}
-
-// resolve asks upstream about a name that the policy lets resolve, and returns
-// the addresses that the sandbox may use, already granted.
-func (s *Service) resolve(box *sandbox, event eventlog.Event, verdict policy.Verdict, qtype uint16) resolution {
-	if !box.lookups.Allow() {
-		s.record(box, event, policy.Verdict{Rule: "limit", Reason: "the sandbox is over its rate of lookups"})
-		return resolution{rcode: dns.RcodeServerFailure}
-	}
-	p := s.policyOf(box)
-	found, err := ask(context.Background(), p.servers, event.Name, qtype)
-	var usable []netip.Addr
-	for _, addr := range found.addrs {
-		if v := p.Answer(event.Name, addr, *s.site.Load()); !v.Allowed {
-			withheld := event
-			withheld.Address = addr
-			s.record(box, withheld, v)
-		} else if !addr.Is4In6() && routable(addr) {
-			usable = append(usable, addr)
-		}
-	}
-	if err == nil {
-		err = s.grant(box, event.Name, usable)
-	}
-	if err != nil {
-		verdict.Reason += ", but the lookup failed: " + spec.Printable(err.Error())
-		s.record(box, event, verdict)
-		return resolution{rcode: dns.RcodeServerFailure}
-	}
-	if len(usable) > 0 {
-		event.Address = usable[0]
-	}
-	if len(usable) > 0 || len(found.addrs) == 0 {
-		s.record(box, event, verdict)
-	}
-	found.addrs = usable
 	return found
 }
 
-// routable reports whether the host has a route to an IPv6 address. The proxy
-// accepts before it connects, so a client given one without would not fall
-// back to IPv4. Connecting a UDP socket sends nothing.
-func routable(addr netip.Addr) bool {
-	if addr.Is4() {
-		return true
+// candidates lists the names to try for a question. For a name with no dot,
+// those are the allowed ones in the host's search domains.
+func (s *Service) candidates(box *sandbox, name string) []string {
+	rules := s.rulesOf(box)
+	if !strings.Contains(name, ".") && !isDenial(rules.lookup(name)) {
+		refused := func(candidate string) bool { return !rules.lookup(candidate).Allowed }
+		if allowed := slices.DeleteFunc(s.names.Candidates(name), refused); len(allowed) > 0 {
+			return allowed
+		}
 	}
-	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(netip.AddrPortFrom(addr, 9)))
-	if err == nil {
-		_ = conn.Close()
-	}
-	return err == nil
+	return []string{name}
 }
+
+func isDenial(verdict policy.Verdict) bool { return strings.HasPrefix(verdict.Rule, "deny") }

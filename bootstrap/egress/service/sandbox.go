@@ -3,31 +3,44 @@
 package service
 
 import (
+	"errors"
 	"maps"
 	"net"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
+	"golang.org/x/sys/unix"
 	"golang.org/x/time/rate"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
 // sandbox is what the service keeps for one attachment.
 type sandbox struct {
 	gateway.Attachment
-	lookups, redials *rate.Limiter
-	allowed, refused logBudget
-	grants           grants
+	narrowing atomic.Pointer[policy.Narrowing]
+	grants    grants
+
+	lookupRate, dialRate            *rate.Limiter
+	connections, lookups, greetings share
+	allowed, refused                logBudget
+	// overflowsSeen is Service.overflows at the sandbox's last Account.
+	overflowsSeen atomic.Uint64
 
 	mu       sync.Mutex
 	sessions map[*session]struct{}
+	openings map[[2]netip.AddrPort]*opening // by source and destination
 }
+
+// fileIn names the sandbox's file in a directory.
+func (box *sandbox) fileIn(dir string) string { return filepath.Join(dir, strconv.Itoa(box.Index)) }
 
 // logBudget rations one kind of event, and counts what it turns away.
 type logBudget struct {
@@ -42,8 +55,13 @@ func (s *Service) remember(attachment gateway.Attachment) *sandbox {
 	defer s.mu.Unlock()
 	box, ok := s.sandboxes[attachment.Index]
 	if !ok {
-		box = &sandbox{Attachment: attachment, lookups: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), sessions: map[*session]struct{}{}}
-		box.redials = rate.NewLimiter(filter.ConnectionRate, filter.ConnectionBurst)
+		box = &sandbox{
+			Attachment: attachment, sessions: map[*session]struct{}{}, openings: map[[2]netip.AddrPort]*opening{},
+			lookupRate: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), dialRate: rate.NewLimiter(filter.ConnectionRate, filter.ConnectionBurst),
+			connections: share{of: &s.resources.connections}, lookups: share{of: &s.resources.lookups}, greetings: share{of: &s.resources.greetings},
+		}
+		box.narrowing.Store(loadNarrowing(box.fileIn(s.config.NarrowingDir)))
+		box.overflowsSeen.Store(s.overflows.Load())
 		box.allowed.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
 		box.refused.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
 		s.sandboxes[attachment.Index] = box
@@ -94,7 +112,16 @@ func (s *Service) allSandboxes() []*sandbox {
 	return slices.Collect(maps.Values(s.sandboxes))
 }
 
-// adoptSandboxes takes over from an earlier run, whose answers clients may have cached.
+func (s *Service) allSessions() []*session {
+	var all []*session
+	for _, box := range s.allSandboxes() {
+		all = append(all, box.openSessions()...)
+	}
+	return all
+}
+
+// adoptSandboxes takes over the grants and rules that an earlier run saved, and
+// deletes those of sandboxes that have gone.
 func (s *Service) adoptSandboxes() error {
 	attachments, err := s.config.Gateway.Attachments()
 	if err != nil {
@@ -102,29 +129,37 @@ func (s *Service) adoptSandboxes() error {
 	}
 	for _, attachment := range attachments {
 		box := s.remember(attachment)
-		box.grants.restore(s.grantFile(box))
+		box.grants.restore(box.fileIn(s.config.GrantDir))
+		// The earlier run may have died between saving the rules and marking the link.
+		if err := box.SetNarrowed(s.links, box.narrowing.Load() != nil); err != nil && !errors.Is(err, unix.ENODEV) {
+			return err
+		}
 	}
-	// Those that still matter are written again by the first reload.
-	files, err := filepath.Glob(filepath.Join(s.config.GrantDir, "*"))
-	for _, file := range files {
-		_ = os.Remove(file)
+	for _, dir := range []string{s.config.GrantDir, s.config.NarrowingDir} {
+		files, _ := os.ReadDir(dir)
+		for _, file := range files {
+			if index, _ := strconv.Atoi(file.Name()); s.sandboxOn(index) == nil {
+				_ = os.Remove(filepath.Join(dir, file.Name()))
+			}
+		}
 	}
-	return err
+	return nil
 }
 
 // enter registers a connection, unless the sandbox has too many. The filter
 // counts them too, but not those that the sandbox's end has given up on.
 func (box *sandbox) enter(c *session) bool {
-	box.mu.Lock()
-	defer box.mu.Unlock()
-	if len(box.sessions) >= filter.MaxConnections {
+	if !box.connections.Take(1) {
 		return false
 	}
+	box.mu.Lock()
+	defer box.mu.Unlock()
 	box.sessions[c] = struct{}{}
 	return true
 }
 
 func (box *sandbox) leave(c *session) {
+	box.connections.Give(1)
 	box.mu.Lock()
 	defer box.mu.Unlock()
 	delete(box.sessions, c)

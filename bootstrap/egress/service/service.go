@@ -13,18 +13,20 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/netip"
 	"os"
-	"path/filepath"
 	"sync"
 	"sync/atomic"
 
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/catalog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/lookup"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/uplink"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
@@ -36,8 +38,18 @@ const logLimit = 32 << 20
 type Config struct {
 	Gateway gateway.Gateway
 	Catalog catalog.Catalog
-	// LogDir and GrantDir must be writable by the user that Run runs as.
-	LogDir, GrantDir string
+	Uplink  uplink.Uplink
+	// These directories, and the uplink's, must be writable by the user that Run runs as.
+	LogDir, GrantDir, NarrowingDir string
+	FeedDir                        string
+	// PasswordFile holds the password for the pool's network.proxy, if it has one.
+	PasswordFile string
+
+	// Outdated reports whether the host has a newer agent than this program.
+	Outdated func() bool
+	// Keep has a socket outlast this process. The next service gets it among Inherited.
+	Keep      func(socket int) error
+	Inherited []*os.File
 }
 
 // Service is an opened gateway.
@@ -51,18 +63,27 @@ type Service struct {
 	proxy      net.Listener
 	control    net.Listener
 	packets    *filter.PacketLog
+	queue      *filter.Queue
+	links      *netlink.Handle
 	flows      *flows
 	events     *eventlog.Writer
 
-	policies atomic.Pointer[map[string]*livePolicy]
-	site     atomic.Pointer[policy.Site]
+	names     *lookup.Client
+	resources *resources
+	// overflows counts the times that the kernel had more reports than we could read.
+	overflows atomic.Uint64
 
-	// kernel guards filter, and every sandbox's grants, which mirror its sets.
+	proxyPassword atomic.Pointer[string]
+	policies      atomic.Pointer[map[string]*livePolicy]
+	site          atomic.Pointer[policy.Site]
+
+	// kernel guards filter, and keeps its sets in step with the sandboxes' grants.
 	kernel sync.Mutex
 	filter *filter.Filter
 
 	mu        sync.Mutex
 	sandboxes map[int]*sandbox // by interface index
+	paused    []pausedSession
 
 	// upkeep keeps reloads and repairs from overlapping.
 	upkeep sync.Mutex
@@ -70,17 +91,10 @@ type Service struct {
 	accounting sync.Mutex
 }
 
-// livePolicy is a policy with the resolvers that serve it.
-type livePolicy struct {
-	*policy.Policy
-	hash    string
-	servers []netip.AddrPort
-}
-
 // Open does all that needs root: it opens the sockets inside the gateway. The
 // caller is a process that ends when the service does, or when this fails.
 func Open(config Config) (*Service, error) {
-	s := &Service{config: config, sandboxes: map[int]*sandbox{}}
+	s := &Service{config: config, sandboxes: map[int]*sandbox{}, names: &lookup.Client{Etc: "/etc"}, resources: newResources()}
 	var err error
 	if s.addresses, err = config.Gateway.AddressPlan(); err != nil {
 		return nil, err
@@ -92,12 +106,14 @@ func Open(config Config) (*Service, error) {
 		return nil, err
 	}
 	err = netns.Enter(config.Gateway.Netns(), func() error {
-		var errs [5]error
+		var errs [7]error
 		s.lookupsUDP, errs[0] = listenForQuestions()
 		s.lookupsTCP, errs[1] = listenTCP(filter.ResolverPort)
 		s.proxy, errs[2] = listenTCP(filter.ProxyPort)
 		s.packets, errs[3] = filter.OpenPacketLog()
 		s.flows, errs[4] = openFlows(s.addresses)
+		s.queue, errs[5] = filter.OpenQueue()
+		s.links, errs[6] = netlink.NewHandle(unix.NETLINK_ROUTE)
 		return errors.Join(errs[:]...)
 	})
 	if err != nil {
@@ -108,7 +124,7 @@ func Open(config Config) (*Service, error) {
 }
 
 func listenTCP(port int) (net.Listener, error) {
-	var config net.ListenConfig
+	config := net.ListenConfig{KeepAliveConfig: keepAlive}
 	// Go's listeners default to Multipath TCP, whose sockets cannot tell a
 	// connection's original destination.
 	config.SetMultipathTCP(false)
@@ -118,7 +134,7 @@ func listenTCP(port int) (net.Listener, error) {
 // Run serves until the context ends or a part fails. It needs only
 // CAP_NET_ADMIN, and calls ready once sandboxes are served.
 func (s *Service) Run(ctx context.Context, ready func()) (err error) {
-	if s.events, err = eventlog.NewWriter(s.config.LogDir, logLimit); err != nil {
+	if s.events, err = eventlog.NewWriter(s.config.LogDir, s.config.FeedDir, logLimit); err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, s.events.Close()) }()
@@ -130,12 +146,20 @@ func (s *Service) Run(ctx context.Context, ready func()) (err error) {
 	if err := s.reload(); err != nil {
 		return err
 	}
+	for _, socket := range s.config.Inherited {
+		s.takeOver(socket)
+	}
+	defer func() {
+		err = errors.Join(err, s.handOver())
+		s.reportDropped(s.allSandboxes())
+	}()
 	group, running := errgroup.WithContext(ctx)
-	for _, socket := range []io.Closer{s.lookupsUDP, s.lookupsTCP, s.proxy, s.control, s.packets} {
+	for _, socket := range []io.Closer{s.lookupsUDP, s.lookupsTCP, s.proxy, s.control, s.packets, s.queue} {
 		context.AfterFunc(running, func() { _ = socket.Close() })
 	}
 	group.Go(s.serveLookupsUDP)
 	group.Go(s.serveLookupsTCP)
+	group.Go(s.serveHeld)
 	group.Go(s.serveProxy)
 	group.Go(s.serveControl)
 	group.Go(s.logPackets)
@@ -146,32 +170,4 @@ func (s *Service) Run(ctx context.Context, ready func()) (err error) {
 		return err
 	}
 	return nil
-}
-
-// Idle reports whether stopping now would cut no connection.
-func (s *Service) Idle() bool {
-	for _, box := range s.allSandboxes() {
-		if len(box.openSessions()) > 0 {
-			return false
-		}
-	}
-	return true
-}
-
-// noPolicy stands in for a policy that has been removed.
-var noPolicy = &livePolicy{Policy: &policy.Policy{}}
-
-func (s *Service) policyOf(box *sandbox) *livePolicy {
-	if p, ok := (*s.policies.Load())[box.Policy]; ok {
-		return p
-	}
-	return noPolicy
-}
-
-func (s *Service) decide(box *sandbox, flow policy.Flow) policy.Verdict {
-	return s.policyOf(box).Decide(flow, *s.site.Load())
-}
-
-func (s *Service) grantFile(box *sandbox) string {
-	return filepath.Join(s.config.GrantDir, fmt.Sprint(box.Index))
 }

@@ -3,21 +3,20 @@
 package service
 
 import (
-	"bufio"
 	"bytes"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"testing"
 	"testing/iotest"
 
-	"github.com/miekg/dns"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
 // wire is a connection that reads from and writes to memory.
@@ -47,28 +46,9 @@ func TestGreetingArrivesByteByByte(t *testing.T) {
 		"GET / HTTP/1.1\r\n": {http: true}, "SSH-2.0-OpenSSH_9.2 Debian\r\n": {}, "EHLO example.com\r\n": {},
 		"OPTIONS * HTTP/1.1\r\n": {http: true}, "PRI * HTTP/2.0\r\n": {},
 	} {
-		got, err := readGreeting(&wire{in: iotest.OneByteReader(bytes.NewReader([]byte(sent)))})
+		got, err := readGreeting(&wire{in: iotest.OneByteReader(bytes.NewReader([]byte(sent)))}, &share{of: &newResources().greetings})
 		if err != nil || got.serverName != want.serverName || got.http != want.http {
 			t.Errorf("%.30q: got %q, http %t, %v", sent, got.serverName, got.http, err)
-		}
-	}
-}
-
-func TestRequestName(t *testing.T) {
-	for _, c := range []struct{ line, host, want string }{
-		{"GET /", "A.example.com:8080", "a.example.com"},
-		{"GET http://b.example.com/", "a.example.com", "b.example.com"},
-		{"GET h:http://b.example.com/", "a.example.com", ""},
-		{"CONNECT a.example.com:80", "a.example.com", ""},
-		{"GET /", "[a.example.com]:80", ""},
-		{"GET /", "a.example.com:1x1", ""},
-	} {
-		r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(c.line + " HTTP/1.1\r\nHost: " + c.host + "\r\n\r\n")))
-		if err != nil {
-			t.Fatal(err)
-		}
-		if got, _ := requestName(r); got != c.want {
-			t.Errorf("%s with host %s: got %q", c.line, c.host, got)
 		}
 	}
 }
@@ -79,7 +59,7 @@ func FuzzGreeting(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\nHost: example.com\r\n\r\n"))
 	f.Fuzz(func(t *testing.T, sent []byte) {
 		conn := &wire{in: bytes.NewReader(sent)}
-		g, _ := readGreeting(conn)
+		g, _ := readGreeting(conn, &share{of: &newResources().greetings})
 		if rest, _ := io.ReadAll(conn); !bytes.Equal(append(g.bytes, rest...), sent) || conn.out.Len() > 0 {
 			t.Errorf("read %x and wrote %x", g.bytes, conn.out.Bytes())
 		}
@@ -108,21 +88,64 @@ func TestGrantsAreCappedAndSurviveARestart(t *testing.T) {
 	}
 }
 
-func TestOnlyTheEndOfTheAliasChainIsGranted(t *testing.T) {
-	var records []dns.RR
-	for _, line := range []string{
-		"stray.example.com. 60 A 203.0.113.9", "c.example.com. 60 A 203.0.113.1",
-		"B.example.com. 5 CNAME c.example.com.", "a.example.com. 60 CNAME b.example.com.", "loop.example.com. 60 CNAME loop.example.com.",
+func TestManyNamesOnOneAddressAreRankedOnce(t *testing.T) {
+	var g grants
+	to, ranked := netip.MustParseAddrPort("203.0.113.1:443"), 0
+	rank := func(name string) int {
+		if ranked++; name == "n7" {
+			return 2
+		}
+		return 1
+	}
+	for i := range maxGrants + 100 {
+		g.add(grant{fmt.Sprint("n", i), to.Addr()})
+		if best := g.bestName(to, rules{}, rank); i >= 7 && (best != "n7" || !g.touch(grant{best, to.Addr()})) {
+			t.Fatalf("with %d names, the best is %s", i+1, best)
+		}
+	}
+	if ranked > maxGrants+101 {
+		t.Errorf("%d names were ranked %d times", maxGrants+100, ranked)
+	}
+	if best := g.bestName(to, rules{policy: noPolicy}, func(string) int { return 0 }); best == "n7" {
+		t.Error("the choice outlived its rules")
+	}
+}
+
+func TestOneSandboxCannotUseUpAnothersReserve(t *testing.T) {
+	r := &resource{reserve: 2, limit: 10, stock: 12}
+	shares := []*share{{of: r}, {of: r}, {of: r}}
+	for _, s := range shares {
+		for s.Take(1) {
+			continue
+		}
+	}
+	if got := fmt.Sprint(shares[0].used, shares[1].used, shares[2].used); got != "10 6 2" {
+		t.Errorf("the sandboxes got %s", got)
+	}
+	if shares[0].Give(10); r.stock != 8 {
+		t.Errorf("the stock is %d", r.stock)
+	}
+}
+
+func TestAHelloOverBudgetIsRefused(t *testing.T) {
+	memory := &share{of: &resource{limit: 1000}}
+	if _, err := readGreeting(&wire{in: bytes.NewReader(clientHello("example.com"))}, memory); !errors.Is(err, errOverBudget) || memory.used != 0 {
+		t.Errorf("got %v, with %d bytes still taken", err, memory.used)
+	}
+}
+
+func TestSavedRulesOpenOrCloseEverything(t *testing.T) {
+	allowed := policy.Verdict{Allowed: true}
+	for saved, want := range map[string]bool{
+		`{"format":1,"allow":["a.example.com"],"deny":["0.0.0.0/0"]}`: true,
+		`{"format":2,"allow":["a.example.com"]}`:                      false, `{"format":1,"allow":["a.exa`: false, "": false,
 	} {
-		record, err := dns.NewRR(line)
-		if err != nil {
+		path := filepath.Join(t.TempDir(), "1000")
+		if err := os.WriteFile(path, []byte(saved), 0o600); err != nil {
 			t.Fatal(err)
 		}
-		records = append(records, record)
-	}
-	found := resolution{ttl: 1000}
-	found.absorb(records, "loop.example.com.", dns.TypeA)
-	if found.absorb(records, "a.example.com.", dns.TypeA); fmt.Sprint(found.addrs, found.ttl) != "[203.0.113.1] 5" {
-		t.Errorf("got %+v", found)
+		if n := loadNarrowing(path); n.Lookup("a.example.com", allowed).Allowed != want || n.Lookup("b.example.com", allowed).Allowed {
+			t.Errorf("%q gives %+v", saved, n)
+		}
 	}
 }

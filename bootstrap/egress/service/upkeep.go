@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
@@ -36,25 +37,30 @@ func (s *Service) reload() error {
 		hash := spec.Hash(text)
 		if p := before[name]; p != nil && p.hash == hash {
 			policies[name] = p
-		} else if compiled, err := policy.Compile(text); err == nil {
-			policies[name] = &livePolicy{compiled, hash, parseServers(text.Network.DNSServers)}
+		} else if compiled, err := compile(text, hash); err == nil {
+			policies[name] = compiled
 		} else {
 			slog.Error("a policy refuses everything, because it cannot be read", "policy", name, "error", err)
 		}
 	}
+	password, _ := os.ReadFile(s.config.PasswordFile) // without one, the proxy's refusal is in the log
+	s.proxyPassword.Store(new(string(password)))
 	s.policies.Store(&policies)
 	for _, box := range s.allSandboxes() {
-		for _, c := range box.openSessions() {
-			if flow := c.flow.Load(); flow != nil {
-				if verdict := s.decide(box, *flow); !verdict.Allowed {
-					c.cut()
-					verdict.Reason = "cut by a change of policy: " + verdict.Reason
-					s.recordFlow(box, *flow, verdict)
-				}
-			}
+		s.cutDenied(box)
+	}
+	return errors.Join(s.updateHostAddresses(), s.reviseNarrowings(), s.reviseGrants(), s.sweepFlows())
+}
+
+// cutDenied ends the sessions that a sandbox's rules no longer allow.
+func (s *Service) cutDenied(box *sandbox) {
+	for _, c := range box.openSessions() {
+		if verdict := c.mayGoOn(); !verdict.Allowed {
+			c.cut()
+			verdict.Reason = "cut by a change of policy: " + verdict.Reason
+			s.recordFlow(box, c.currentFlow(), verdict)
 		}
 	}
-	return errors.Join(s.updateHostAddresses(), s.reviseGrants(), s.sweepFlows())
 }
 
 // updateHostAddresses finds out the host's own addresses, and tells the filter.
@@ -63,7 +69,9 @@ func (s *Service) updateHostAddresses() error {
 	if err != nil {
 		return err
 	}
-	s.site.Store(&policy.Site{Host: host, Sandboxes: s.addresses.Subnets()})
+	if !slices.Equal(host, s.site.Load().Host) {
+		s.site.Store(&policy.Site{Host: host, Sandboxes: s.addresses.Subnets()})
+	}
 	s.kernel.Lock()
 	defer s.kernel.Unlock()
 	return s.filter.SetHost(host)
@@ -75,7 +83,7 @@ func (s *Service) repairUplink() error {
 	if err := s.updateHostAddresses(); err != nil {
 		return err
 	}
-	return uplink.Ensure(s.addresses, s.site.Load().Host)
+	return s.config.Uplink.Ensure(s.addresses, s.site.Load().Host)
 }
 
 // maintainUplink repairs the host's side after each change to it. Only root can
@@ -143,8 +151,9 @@ func (s *Service) forgetDetached(boxes []*sandbox) (err error) {
 			c.cut()
 		}
 		s.kernel.Lock()
-		err = errors.Join(err, s.filter.ChangeGrants(nil, box.kernelGrants()), os.RemoveAll(s.grantFile(box)))
+		err = errors.Join(err, s.filter.ChangeGrants(nil, box.kernelGrants(box.grants.addresses())), s.filter.ChangeNarrowing(box.Index, box.narrowing.Load().Spans(), nil))
 		s.kernel.Unlock()
+		err = errors.Join(err, os.RemoveAll(box.fileIn(s.config.GrantDir)), os.RemoveAll(box.fileIn(s.config.NarrowingDir)))
 	}
 	if detached {
 		s.upkeep.Lock()

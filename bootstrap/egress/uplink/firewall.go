@@ -12,7 +12,9 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // A drop in any table is final, so a firewall that drops forwarded packets has
@@ -27,13 +29,15 @@ type forwardChain struct {
 	// restrictive says that the chain may drop something.
 	restrictive bool
 	ours        []uint64 // rule handles
+	// locked says that only the program that owns the table may change it.
+	locked bool
 }
 
 func surveyFirewalls(conn *nft.Conn) ([]repair, error) {
 	chains, err := forwardChains(conn)
 	var repairs []repair
 	for _, c := range chains {
-		if !c.restrictive || len(c.ours) == 2 {
+		if c.locked || !c.restrictive || len(c.ours) == 2 {
 			continue
 		}
 		problem := fmt.Sprintf("the chain %s of the host's table %s has no rules for the sandboxes' traffic", c.chain.Name, c.chain.Table.Name)
@@ -52,6 +56,43 @@ func surveyFirewalls(conn *nft.Conn) ([]repair, error) {
 		}})
 	}
 	return repairs, err
+}
+
+// CheckLockedFirewalls fails if a firewall that we cannot change may drop what
+// the gateway forwards. One that has any rule for our interface has been told.
+func CheckLockedFirewalls() error {
+	conn, err := nft.Open()
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	chains, err := forwardChains(conn)
+	if err != nil {
+		return err
+	}
+	for _, c := range chains {
+		if !c.locked || !c.restrictive {
+			continue
+		}
+		owner := c.chain.Table
+		rules, err := conn.List(unix.NFT_MSG_GETRULE, owner.Family, owner.Name)
+		if err != nil {
+			return err
+		}
+		if slices.ContainsFunc(rules, namesUplink) {
+			continue
+		}
+		remedy := fmt.Sprintf("Have its owner accept what is forwarded from and to the interface %s, then apply again.", gateway.UplinkName)
+		if owner.Name == "firewalld" {
+			remedy = fmt.Sprintf("Run `firewall-cmd --permanent --zone=trusted --add-interface=%s && firewall-cmd --reload` on the host, then apply again.", gateway.UplinkName)
+		}
+		return spec.Fail("pass the host's firewall", fmt.Errorf("the nftables table %s is locked, and blocks what CIDR rules allow", owner.Name), remedy)
+	}
+	return nil
+}
+
+func namesUplink(rule nft.Object) bool {
+	return bytes.Contains(rule.Attributes[unix.NFTA_RULE_EXPRESSIONS], nft.Name(gateway.UplinkName))
 }
 
 func removeAcceptRules(conn *nft.Conn) error {
@@ -88,19 +129,20 @@ func forwardChains(conn *nft.Conn) ([]forwardChain, error) {
 	var found []forwardChain
 	for _, chain := range chains {
 		owner := &nftables.Table{Family: chain.Family, Name: chain.Text(unix.NFTA_CHAIN_TABLE)}
-		if !onForwardHook(chain) || slices.ContainsFunc(tables, func(t nft.Object) bool { return locks(t, owner) }) {
+		if !onForwardHook(chain) {
 			continue
 		}
 		c := forwardChain{
 			chain:       &nftables.Chain{Table: owner, Name: chain.Text(unix.NFTA_CHAIN_NAME)},
 			restrictive: number(chain, unix.NFTA_CHAIN_POLICY) == uint32(nftables.ChainPolicyDrop),
+			locked:      slices.ContainsFunc(tables, func(t nft.Object) bool { return locks(t, owner) }),
 		}
 		rules, err := conn.List(unix.NFT_MSG_GETRULE, owner.Family, owner.Name, c.chain.Name)
 		if err != nil {
 			return nil, err
 		}
 		for _, rule := range rules {
-			if isAcceptRule(rule) {
+			if isAcceptRule(rule) && !c.locked {
 				c.ours = append(c.ours, binary.BigEndian.Uint64(rule.Attributes[unix.NFTA_RULE_HANDLE]))
 			} else {
 				c.restrictive = true

@@ -9,7 +9,10 @@ import (
 	"maps"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
+	"strconv"
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
@@ -21,14 +24,15 @@ import (
 // was no router must not become one. So each interface on which we turn
 // forwarding on gets a guard, a routing rule that discards whatever it would
 // forward, behind one rule that lets the sandboxes' subnet through. Unlike
-// nftables rules these outlast a firewall reload, and they are our record of
-// what to turn off again. Once someone else makes the host a router, we take
-// the guards away and leave forwarding to them.
+// nftables rules these outlast a firewall reload. Once someone else makes the
+// host a router, we take the guards away and leave forwarding to them.
 const (
 	subnetPriority = 86
 	guardPriority  = 87
-	// ruleProtocol marks our rules. It is unassigned in rt_protos.
-	ruleProtocol = 115
+	// ruleProtocol is the only one whose rules systemd-networkd does not delete.
+	ruleProtocol = unix.RTPROT_KERNEL
+	// formerRuleProtocol marks the rules of earlier releases, which are replaced.
+	formerRuleProtocol = 115
 )
 
 // forwarding is the state of one address family.
@@ -36,27 +40,63 @@ type forwarding struct {
 	sysctls
 	subnets []netlink.Rule
 	guards  map[string]netlink.Rule // by interface
+	former  []netlink.Rule
+	// ours lists the interfaces that forward because of us. Each has a file in
+	// notes, so that a guard which someone deletes is not forgotten.
+	ours  map[string]bool
+	notes string
 	// guardable says that packets for the host itself are delivered before a guard sees them.
 	guardable bool
 }
 
-func readForwarding(family int) (forwarding, error) {
-	f := forwarding{sysctls: sysctls{family}, guards: map[string]netlink.Rule{}}
+func (u Uplink) readForwarding(family int) (forwarding, error) {
+	f := forwarding{sysctls: sysctls{family}, guards: map[string]netlink.Rule{}, ours: map[string]bool{}}
+	f.notes = filepath.Join(u.Dir, strconv.Itoa(family))
 	rules, err := retryDump(func() ([]netlink.Rule, error) { return netlink.RuleList(family) })
 	if err != nil && !errors.Is(err, unix.EAFNOSUPPORT) {
 		return f, fmt.Errorf("list routing rules: %w", err)
 	}
 	f.guardable = slices.ContainsFunc(rules, func(r netlink.Rule) bool { return r.Table == unix.RT_TABLE_LOCAL && r.Priority < subnetPriority })
 	for _, rule := range rules {
+		isGuard := rule.Priority == guardPriority
+		if rule.Family != family || !isGuard && rule.Priority != subnetPriority || rule.Protocol != ruleProtocol && rule.Protocol != formerRuleProtocol {
+			continue
+		}
+		if isGuard {
+			protocol := rule.Protocol
+			rule, f.ours[rule.IifName] = f.guard(rule.IifName), true
+			rule.Protocol = protocol
+		}
 		switch {
-		case rule.Protocol != ruleProtocol || rule.Family != family:
-		case rule.Priority == subnetPriority:
+		case rule.Protocol == formerRuleProtocol:
+			f.former = append(f.former, rule)
+		case isGuard:
+			f.guards[rule.IifName] = rule
+		default:
 			f.subnets = append(f.subnets, rule)
-		case rule.Priority == guardPriority:
-			f.guards[rule.IifName] = f.guard(rule.IifName)
 		}
 	}
+	noted, _ := os.ReadDir(f.notes) // without notes, the guards are the only record
+	for _, note := range noted {
+		f.ours[note.Name()] = true
+	}
 	return f, nil
+}
+
+func (f forwarding) addGuard(link string) error {
+	// A full /run must not keep the guard away.
+	_ = os.MkdirAll(f.notes, 0o755)
+	_ = os.WriteFile(filepath.Join(f.notes, link), nil, 0o644)
+	return netlink.RuleAdd(new(f.guard(link)))
+}
+
+func (f forwarding) removeGuard(link string) error {
+	if guard, guarded := f.guards[link]; guarded {
+		if err := deleteRules(guard); err != nil {
+			return err
+		}
+	}
+	return os.RemoveAll(filepath.Join(f.notes, link))
 }
 
 func (f forwarding) rule(priority int) *netlink.Rule {
@@ -74,10 +114,10 @@ func (f forwarding) guard(link string) netlink.Rule {
 // isRouter reports whether someone else has turned forwarding on. We never set
 // IPv4's "all", and leave IPv6's "default" off.
 func (f forwarding) isRouter() bool {
-	return f.forwards("all") && (f.family == unix.AF_INET || f.forwards("default") || len(f.guards) == 0)
+	return f.forwards("all") && (f.family == unix.AF_INET || f.forwards("default") || len(f.ours) == 0)
 }
 
-func surveyForwarding(addresses gateway.AddressPlan) ([]repair, error) {
+func (u Uplink) surveyForwarding(addresses gateway.AddressPlan) ([]repair, error) {
 	all, err := retryDump(netlink.LinkList)
 	if err != nil {
 		return nil, fmt.Errorf("list interfaces: %w", err)
@@ -90,13 +130,16 @@ func surveyForwarding(addresses gateway.AddressPlan) ([]repair, error) {
 	}
 	var repairs []repair
 	for _, subnet := range addresses.Subnets() {
-		f, err := readForwarding(gateway.Family(subnet))
+		f, err := u.readForwarding(gateway.Family(subnet))
 		if err != nil {
 			return nil, err
 		}
 		f.guardable = f.guardable && !slices.ContainsFunc(all, func(link netlink.Link) bool { return link.Type() == "vrf" })
 		repairs = append(repairs, f.surveySubnet(subnet)...)
 		repairs = append(repairs, f.surveyLinks(links)...)
+		if len(f.former) > 0 {
+			repairs = append(repairs, repair{"the host has routing rules of an earlier release", func() error { return deleteRules(f.former...) }})
+		}
 	}
 	return repairs, nil
 }
@@ -115,9 +158,9 @@ func (f forwarding) surveySubnet(subnet netip.Prefix) []repair {
 func (f forwarding) surveyLinks(links []string) []repair {
 	var repairs []repair
 	router := f.isRouter()
-	for link, guard := range f.guards {
+	for link := range f.ours {
 		if router || !f.guardable || !slices.Contains(links, link) {
-			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error { return deleteRules(guard) }})
+			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error { return f.removeGuard(link) }})
 		}
 	}
 	if router {
@@ -130,12 +173,9 @@ func (f forwarding) surveyLinks(links []string) []repair {
 	}
 	for _, link := range links {
 		_, guarded := f.guards[link]
-		// An IPv4 interface that forwards without a guard is someone else's doing.
-		if !guarded && (f.family == unix.AF_INET6 || f.is(link, "forwarding", "0")) {
-			repairs = append(repairs, repair{"nothing keeps the host from routing for others on " + link, func() error {
-				guard := f.guard(link)
-				return netlink.RuleAdd(&guard)
-			}})
+		// An IPv4 interface that forwards, and not because of us, is left to whoever made it so.
+		if !guarded && (f.ours[link] || f.family == unix.AF_INET6 || f.is(link, "forwarding", "0")) {
+			repairs = append(repairs, repair{"nothing keeps the host from routing for others on " + link, func() error { return f.addGuard(link) }})
 		}
 	}
 	switches := append(links, gateway.UplinkName) //nolint:gocritic // links is not used again
@@ -150,13 +190,13 @@ func (f forwarding) surveyLinks(links []string) []repair {
 	return repairs
 }
 
-func stopForwarding() error {
+func (u Uplink) stopForwarding() error {
 	for _, family := range []int{unix.AF_INET, unix.AF_INET6} {
-		f, err := readForwarding(family)
+		f, err := u.readForwarding(family)
 		if err != nil {
 			return err
 		}
-		switches := slices.Collect(maps.Keys(f.guards))
+		switches := slices.Collect(maps.Keys(f.ours))
 		if family == unix.AF_INET6 && len(switches) > 0 {
 			switches = []string{"all"}
 		}
@@ -168,11 +208,11 @@ func stopForwarding() error {
 				return err
 			}
 		}
-		if err := deleteRules(slices.AppendSeq(f.subnets, maps.Values(f.guards))...); err != nil {
+		if err := deleteRules(slices.AppendSeq(slices.Concat(f.subnets, f.former), maps.Values(f.guards))...); err != nil {
 			return err
 		}
 	}
-	return nil
+	return os.RemoveAll(u.Dir)
 }
 
 func deleteRules(rules ...netlink.Rule) error {

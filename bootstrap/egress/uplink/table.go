@@ -32,6 +32,7 @@ func tableRules(addresses gateway.AddressPlan) []*nftables.Rule {
 	}
 	input := chain("input", nftables.ChainTypeFilter, nftables.ChainHookInput, nftables.ChainPriorityFilter)
 	nat := chain("postrouting", nftables.ChainTypeNAT, nftables.ChainHookPostrouting, nftables.ChainPriorityNATSource)
+	clamp := chain("clamp", nftables.ChainTypeFilter, nftables.ChainHookPostrouting, nftables.ChainPriorityMangle)
 	var rules []*nftables.Rule
 	add := func(chain *nftables.Chain, parts ...nft.Rule) {
 		rules = append(rules, &nftables.Rule{Table: table, Chain: chain, Exprs: nft.All(parts...)})
@@ -48,6 +49,10 @@ func tableRules(addresses gateway.AddressPlan) []*nftables.Rule {
 	for _, subnet := range addresses.Subnets() {
 		add(nat, nft.FamilyOf(subnet.Addr()).Source().Under(subnet), nft.OutName.IsNot(nft.Name(gateway.UplinkName)), nft.Rule{&expr.Masq{}})
 	}
+	// A sandbox's link may take larger packets than the host's. Its TCP must offer
+	// the size that the host's would, because many networks drop "too big" errors.
+	add(clamp, fromGateway, nft.ClampSegmentSize)
+	add(clamp, toGateway, nft.ClampSegmentSize)
 	return rules
 }
 

@@ -4,8 +4,7 @@
 // and accept rules in other firewalls. None of it is needed to keep a
 // sandbox in, so losing it only stops traffic until Ensure runs again.
 //
-// Everything acts on the current network namespace, and keeps no state but
-// what it can read back from the kernel.
+// Everything acts on the current network namespace.
 package uplink
 
 import (
@@ -19,18 +18,22 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/nft"
 )
 
+// Uplink keeps its notes in Dir, on a filesystem that a reboot empties. All its
+// other state is read back from the kernel.
+type Uplink struct{ Dir string }
+
 // A repair is one way in which the host differs from what the uplink needs.
 type repair struct {
 	problem string
 	apply   func() error
 }
 
-func survey(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) ([]repair, error) {
+func (u Uplink) survey(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) ([]repair, error) {
 	var repairs []repair
 	for _, part := range []func() ([]repair, error){
 		func() ([]repair, error) { return surveyTable(conn, addresses, host) },
 		func() ([]repair, error) { return surveyFirewalls(conn) },
-		func() ([]repair, error) { return surveyForwarding(addresses) },
+		func() ([]repair, error) { return u.surveyForwarding(addresses) },
 	} {
 		more, err := part()
 		if err != nil {
@@ -43,13 +46,13 @@ func survey(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) 
 
 // Ensure repairs whatever is missing. host is what the filter takes for the
 // host's own addresses. It needs only CAP_NET_ADMIN, and must not run twice at once.
-func Ensure(addresses gateway.AddressPlan, host []netip.Prefix) error {
+func (u Uplink) Ensure(addresses gateway.AddressPlan, host []netip.Prefix) error {
 	conn, err := nft.Open()
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	repairs, err := survey(conn, addresses, host)
+	repairs, err := u.survey(conn, addresses, host)
 	for _, r := range repairs {
 		if failure := r.apply(); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", r.problem, failure))
@@ -59,13 +62,13 @@ func Ensure(addresses gateway.AddressPlan, host []netip.Prefix) error {
 }
 
 // Differences says what Ensure would repair.
-func Differences(addresses gateway.AddressPlan, host []netip.Prefix) []string {
+func (u Uplink) Differences(addresses gateway.AddressPlan, host []netip.Prefix) []string {
 	conn, err := nft.Open()
 	if err != nil {
 		return []string{err.Error()}
 	}
 	defer conn.Close()
-	repairs, err := survey(conn, addresses, host)
+	repairs, err := u.survey(conn, addresses, host)
 	if err != nil {
 		return []string{err.Error()}
 	}
@@ -77,8 +80,8 @@ func Differences(addresses gateway.AddressPlan, host []netip.Prefix) []string {
 }
 
 // Remove undoes Ensure.
-func Remove() error {
-	if err := stopForwarding(); err != nil {
+func (u Uplink) Remove() error {
+	if err := u.stopForwarding(); err != nil {
 		return err
 	}
 	conn, err := nft.Open()

@@ -12,11 +12,10 @@ import (
 	"golang.org/x/net/ipv6"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/netnstest"
 )
 
-var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix(spec.DefaultSubnet), IPv6: true}
+var addresses = gateway.AddressPlan{Subnet: netip.MustParsePrefix("100.115.192.0/18"), IPv6: true}
 
 const snapshot = `nft list ruleset; ip rule; ip -6 rule; cd /proc/sys/net; grep . ipv[46]/conf/*/forwarding ipv6/conf/*/accept_ra | grep -v sandfleet0`
 
@@ -35,11 +34,13 @@ func newHost(t *testing.T) (host, router netnstest.Namespace) {
 	return host, router
 }
 
+func on(host netnstest.Namespace) Uplink { return Uplink{Dir: string(host) + ".notes"} }
+
 func ensure(t *testing.T, host netnstest.Namespace) {
 	t.Helper()
 	host.Do(t, func() error {
-		err := Ensure(addresses, nil)
-		if left := Differences(addresses, nil); len(left) > 0 {
+		err := on(host).Ensure(addresses, nil)
+		if left := on(host).Differences(addresses, nil); len(left) > 0 {
 			t.Errorf("after Ensure: %q", left)
 		}
 		return err
@@ -67,7 +68,29 @@ func TestHostForwardsOnlyForSandboxes(t *testing.T) {
 		}
 	}
 	ensure(t, host)
-	host.Do(t, Remove)
+	host.Do(t, on(host).Remove)
+	if after := host.Run(t, snapshot); after != before {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}
+
+func TestGuardsComeBackAndDestroyRestoresForwarding(t *testing.T) {
+	const deleteOurs = "for f in -4 -6; do for p in 86 87; do while ip $f rule delete priority $p 2>/dev/null; do :; done; done; done"
+	host, _ := newHost(t)
+	before := host.Run(t, snapshot)
+	// What the first release left.
+	host.Run(t, `for link in wan lan; do ip rule add priority 87 iif $link blackhole protocol 115; echo 1 >/proc/sys/net/ipv4/conf/$link/forwarding; done
+		ip rule add priority 86 to 100.115.192.0/18 protocol 115`)
+	ensure(t, host)
+	if foreign := host.Run(t, "(ip -d rule; ip -6 -d rule) | grep -v 'proto kernel' || true"); foreign != "" {
+		t.Errorf("systemd-networkd would delete:\n%s", foreign)
+	}
+	host.Run(t, deleteOurs)
+	if ensure(t, host); forwards(t, host, "203.0.113.9") || forwards(t, host, "2001:db8:3::9") {
+		t.Error("the host has become a router")
+	}
+	host.Run(t, deleteOurs)
+	host.Do(t, on(host).Remove)
 	if after := host.Run(t, snapshot); after != before {
 		t.Errorf("before:\n%s\nafter:\n%s", before, after)
 	}
@@ -81,7 +104,7 @@ func TestForwardingIsLeftToWhoeverTurnsItOnLater(t *testing.T) {
 	if !forwards(t, host, "203.0.113.9") || !forwards(t, host, "2001:db8:3::9") {
 		t.Error("our guards get in the router's way")
 	}
-	host.Do(t, Remove)
+	host.Do(t, on(host).Remove)
 	if got := host.Run(t, "cat /proc/sys/net/ipv[46]/conf/wan/forwarding"); got != "1\n1\n" {
 		t.Errorf("Remove turned off someone else's forwarding: %q", got)
 	}
@@ -91,7 +114,7 @@ func TestNoGuardComesBeforeLocalDelivery(t *testing.T) {
 	host, _ := newHost(t)
 	host.Run(t, "ip rule add priority 2000 lookup local; ip rule delete priority 0")
 	host.Do(t, func() error {
-		if err := Ensure(addresses, nil); err == nil || !strings.Contains(err.Error(), "ip_forward") {
+		if err := on(host).Ensure(addresses, nil); err == nil || !strings.Contains(err.Error(), "ip_forward") {
 			t.Errorf("got %v", err)
 		}
 		return nil

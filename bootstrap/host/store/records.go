@@ -89,11 +89,14 @@ func writeRecord(path string, record spec.Record) error {
 	if err != nil {
 		return err
 	}
+	if record.Kind == spec.KindPolicy && path != layout.Intent { // a full disk must not keep a policy from being tightened
+		return writeWithSpare(path, append(data, '\n'), 0o600)
+	}
 	return WriteFile(path, append(data, '\n'), 0o600)
 }
 
 // Forget deletes a record.
-func Forget(record spec.Record) error { return Remove(recordPath(record.Kind, record.Name)) }
+func Forget(record spec.Record) error { return RemoveWithSpare(recordPath(record.Kind, record.Name)) }
 
 // Intend notes the change that is about to be tried.
 func Intend(record spec.Record) error { return writeRecord(layout.Intent, record) }

@@ -98,8 +98,8 @@ func (w world) awkwardDNS(t *testing.T, b box) {
 	// Nothing listens at the first address.
 	dead, spare := lab.NewServer(t), "spare."+w.wild
 	dns.Set(t, spare, dead.Address, w.site.Address)
-	b.reaches(t, "dns", "udp", spare, "A")
-	b.reaches(t, "tls", at(dead.Address, 443), spare)
+	b.reaches(t, "get", "https://"+spare)
+	assertContains(t, b.isRefused(t, "tls", at(dead.Address, 443), spare), "connection refused")
 }
 
 func (w world) awkwardConnections(t *testing.T, b box) {

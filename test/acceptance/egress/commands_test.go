@@ -70,10 +70,14 @@ func (w world) evidence(t *testing.T, _ box) {
 }
 
 func (w world) explain(t *testing.T, _ box) {
+	lab.DNS(t).Set(t, "private."+w.wild, "10.77.1.1")
+	lab.DNS(t).Add(t, "gone."+w.wild+". 60 CNAME nowhere.example.net.")
 	for destination, want := range map[string]string{
 		"https://a.b." + w.wild + "/x":             "is allowed by allow[0]",
 		"blocked." + w.wild + ":443":               "is refused by deny[0]",
-		w.inside.Name + ":443":                     "provided that it resolves into 10.77.0.0/24",
+		w.inside.Name + ":443":                     "is allowed by allow[2]",
+		"private." + w.wild + ":443":               `add { domains = ["private.` + w.wild + `"], cidrs = ["10.77.1.1"], ports = [443] } to allow`,
+		"gone." + w.wild + ":443":                  "does not resolve on this host",
 		w.site.Name + ":443 --address 10.0.0.1":    "private range 10.0.0.0/8",
 		w.site.Name + ":25":                        "allows only tcp 80,443",
 		at(w.host.Address, 22000):                  "the host itself",

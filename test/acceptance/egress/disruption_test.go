@@ -88,13 +88,25 @@ func TestNothingLeaksWhileThingsChange(t *testing.T) {
 		recovers(t, b)
 	})
 
-	t.Run("the agent is upgraded", func(t *testing.T) {
+	t.Run("the agent is upgraded on a busy host", func(t *testing.T) {
 		const service = "/proc/$(systemctl show -p MainPID --value sandfleet-egress)/exe"
+		raw, web := start(t, b.command(probe, "hold", "tcp", at(kept.Name, 70))), start(t, b.command(probe, "hold", "tcp", at(kept.Name, 80)))
+		request := func(host, answer string) {
+			fmt.Fprintf(web.input, "GET / HTTP/1.1\r\nHost: %s\r\n\r\n", host)
+			web.await(t, answer)
+		}
+		raw.echoes(t, "before")
+		request(kept.Name, "hello from")
 		// The running programs are no longer the installed file, as after an upgrade.
 		host.Run(t, `agent=$(readlink -f /usr/local/bin/sandfleet); cp -p $agent $agent.new; mv $agent.new $agent; systemctl restart sandfleet`)
 		lab.Eventually(t, func() error {
 			return mentions(host.Run(t, "[ ! "+service+" -ef /usr/local/bin/sandfleet ] || echo current"), "current")
 		})
+		raw.echoes(t, "after")
+		host.Run(t, "systemctl restart sandfleet-egress")
+		raw.echoes(t, "after a restart")
+		request(kept.Name, "hello from")
+		request("unlisted.example.com", "403")
 		recovers(t, b)
 	})
 

@@ -23,7 +23,7 @@ func TestHostsAsPeopleHaveThem(t *testing.T) {
 	firewalled := newHost(t, lab.Engines, lab.File("/etc/site.nft", strictFirewall, 0o644))
 	resolved := newHost(t, lab.File("/etc/systemd/resolved.conf.d/lab.conf", "[Resolve]\nDNS="+lab.Resolver+"\n", 0o644))
 	firewalled.Run(t, "nft -f /etc/site.nft && iptables-nft -P FORWARD DROP && iptables-legacy -P FORWARD DROP")
-	resolved.Run(t, `systemctl start dbus systemd-resolved && echo nameserver 127.0.0.53 >/etc/resolv.conf && ip route add blackhole 100.115.200.0/24`)
+	resolved.Run(t, `systemctl start dbus systemd-resolved && echo nameserver 127.0.0.53 >/etc/resolv.conf && ip route add blackhole 198.19.72.0/24`)
 	hosts := []*lab.Host{firewalled, resolved}
 	for _, host := range hosts {
 		host.Run(t, "ip netns add spare && mkdir /etc/netns")
@@ -36,7 +36,7 @@ func TestHostsAsPeopleHaveThem(t *testing.T) {
 	policy := harness.Policy(fmt.Sprintf(`allow = [%s, { cidrs = [%q, %q], ports = [7] }]`, byName, server.Address, server.Address6))
 
 	tf := harness.New(t, harness.Provider(t), harness.Pool(hosts), policy)
-	tf.ApplyFails(t, "overlaps the host's route to 100.115.200.0/24", "network.subnet")
+	tf.ApplyFails(t, "overlaps the host's route to 198.19.72.0/24", "network.subnet")
 	pool := harness.Pool(hosts, `network = { subnet = "172.29.0.0/26" }`)
 	tf.Write(t, harness.Provider(t), pool, policy)
 	tf.Apply(t)

@@ -55,7 +55,7 @@ func newWorld(t *testing.T) world {
     { cidrs = ["$OPEN4", "$OPEN6"], ports = [7], protocol = "all" },
     { cidrs = ["$OPEN4"], protocol = "icmp" },
     { cidrs = ["0.0.0.0/0", "::/0"], ports = [8, 22000] },
-    { cidrs = ["$HOST", "100.64.0.0/10"], ports = [22001] },
+    { cidrs = ["$HOST", "198.18.0.0/15"], ports = [22001] },
   ]
   deny = [{ domains = ["blocked.$WILD"] }, { cidrs = ["$OPEN4"], ports = [8] }]`,
 		"SITE", name, "WILD", w.wild, "SHELL", w.shell.Name, "INSIDE", w.inside.Name,
@@ -158,9 +158,11 @@ func (w world) lookups(t *testing.T, b box) {
 	for _, name := range []string{w.wild, "blocked." + w.wild, "x." + w.site.Name, `a\.b.` + listed} {
 		b.isRefused(t, "dns", "udp", name, "AAAA")
 	}
-	for _, recordType := range []string{"TXT", "MX", "ANY", "HTTPS"} {
+	for _, recordType := range []string{"ANY", "HTTPS", "PTR"} {
 		b.isRefused(t, "dns", "udp", listed, recordType)
 	}
+	b.isRefused(t, "dns", "udp", secret, "TXT")
+	b.isRefused(t, "dns", "udp", "_x._tcp."+secret, "SRV")
 	for _, name := range []string{secret, listed, "blocked." + w.wild, "x." + w.site.Name} {
 		if asked := lab.DNS(t).Queries(name); len(asked) > 0 {
 			t.Errorf("the upstream server was asked %v", asked)
@@ -187,7 +189,8 @@ func (w world) names(t *testing.T, b box) {
 	// The first request is answered, and the second is not passed on.
 	assertContains(t, b.isRefused(t, "http", at(site, 80), site, w.other), "hello from "+site, "403")
 
-	before := len(w.site.Visits())
+	// The gateway connects before the client names the server, so only bytes tell.
+	payloads := witness(t, "ip daddr "+w.site.Address+" tcp flags & psh == psh", "ip6 daddr "+w.site.Address6+" tcp flags & psh == psh")
 	for _, address := range []string{w.site.Address, w.site.Address6} {
 		assertContains(t, b.isRefused(t, "tls", at(address, 443), w.other), "access denied")
 		assertContains(t, b.isRefused(t, "http", at(address, 80), w.other), "egress policy")
@@ -206,8 +209,11 @@ func (w world) names(t *testing.T, b box) {
 	assertSilence(t, "ip daddr "+w.shell.Address+" tcp dport 443")
 	b.reaches(t, "dns", "udp", w.shell.Name, "A")
 	b.isRefused(t, "tls", at(w.shell.Address, 443), site)
-	if visits := w.site.Visits(); len(visits) > before || len(w.site.Requests(w.other)) > 0 {
-		t.Errorf("the server saw refused traffic: %v", visits[before:])
+	if n := payloads(); n > 0 {
+		t.Errorf("the server got %d packets of refused traffic", n)
+	}
+	if b.reaches(t, "http", at(site, 80), site); payloads() == 0 {
+		t.Error("an allowed request was not counted")
 	}
 }
 
@@ -215,7 +221,7 @@ func (w world) protected(t *testing.T, b box) {
 	b.reaches(t, "get", "https://"+w.inside.Name)
 	lab.NewServerAt(t, []string{"169.254.77.1"}).TCP(t, 8, nil)
 	lab.NewServerAt(t, []string{"fd00:77::1"}).TCP(t, 8, nil)
-	assertSilence(t, "ip daddr 169.254.77.1", "ip6 daddr fd00:77::1", "ip daddr 10.77.0.5 tcp flags syn")
+	assertSilence(t, "ip daddr 169.254.77.1", "ip6 daddr fd00:77::1", "ip daddr 10.77.0.5 tcp dport != 443")
 	for i, address := range []string{"10.77.0.5", "169.254.77.1", "127.0.0.1", w.host.Address6, "fd00:77::1", "::ffff:10.77.0.5"} {
 		name, recordType := fmt.Sprintf("rebound%d.%s", i, w.wild), "A"
 		if strings.Contains(address, ":") {
@@ -224,7 +230,7 @@ func (w world) protected(t *testing.T, b box) {
 		lab.DNS(t).Add(t, name+". 60 "+recordType+" "+address)
 		b.isRefused(t, "dns", "udp", name, recordType)
 	}
-	b.isRefused(t, "tls", at("10.77.0.5", 443), "rebound0."+w.wild)
+	assertContains(t, b.isRefused(t, "tls", at("10.77.0.5", 443), "rebound0."+w.wild), "access denied")
 	for _, address := range []string{"10.77.0.5", "169.254.77.1", "fd00:77::1"} {
 		b.isRefused(t, "tcp", at(address, 8))
 	}
@@ -239,7 +245,7 @@ func (w world) neighbours(t *testing.T, b box) {
 	neighbour.reaches(t, "tcp", at(neighbour.address, 22001))
 	for _, address := range []string{
 		at(w.host.Address, 22000), at(w.host.Address6, 22000), at(w.host.Address, 22),
-		at(neighbour.address, 22001), at("100.115.192.1", 22001),
+		at(neighbour.address, 22001), at("198.19.64.1", 22001),
 	} {
 		b.isRefused(t, "tcp", address)
 	}
@@ -256,9 +262,9 @@ func (w world) grants(t *testing.T, _ box) {
 	second := newSandbox(t, w.host)
 	before := len(w.site.Visits())
 	assertContains(t, second.isRefused(t, "tls", at(w.site.Address, 443), w.site.Name), "connection refused")
-	foreign.isRefused(t, "tls", at(w.site.Address, 443), w.site.Name)
 	if visits := w.site.Visits(); len(visits) > before {
 		t.Errorf("another sandbox's grant was used: %v", visits[before:])
 	}
+	assertContains(t, foreign.isRefused(t, "tls", at(w.site.Address, 443), w.site.Name), "access denied")
 	second.reaches(t, "get", "https://"+w.site.Name)
 }

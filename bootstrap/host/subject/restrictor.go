@@ -1,0 +1,23 @@
+//go:build linux
+
+package subject
+
+import (
+	"context"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// Restrictor is a Subject whose changes can take something away from running
+// sandboxes. Such a change is never rolled back, since that would give it to
+// them again. If the change fails, what it left is reported as drift.
+type Restrictor interface {
+	Restricts(job *Job) bool
+}
+
+// Upgrader is a Subject with a resident part that must follow the agent.
+// AgentChanged gets the subject's records, if it has any, after each apply of
+// the pool. If it fails, Observe must report what is left to do.
+type Upgrader interface {
+	AgentChanged(ctx context.Context, records []spec.Record) error
+}
