@@ -43,10 +43,7 @@ outside its destination.`,
 		},
 	}
 	cmd.Flags().Uint32Var(&flags.maxMiB, "max-mib", 4096, "fail a copy out that is larger than this")
-	cmd.Flags().Func("timeout", "give up after this `duration`, such as 90s", func(text string) (err error) {
-		flags.timeout, err = spec.ParseDuration(text)
-		return err
-	})
+	timeoutFlag(cmd, &flags.timeout, "give up after")
 	return cmd
 }
 

@@ -13,12 +13,12 @@ import (
 )
 
 const exitCodesHelp = `The exit code is the command's own, or:
-   64  the command line is wrong
+   64  the command line, or a file of variables, is wrong
    75  the host is full or draining: try another
-   77  you may not use this host
+   77  you may not use this host, or the profile does not allow that --user
   124  --timeout or the profile's max_lifetime ran out
   125  sandfleet failed
-  126  the command cannot be run
+  126  the command cannot be run, or the image has no such --user
   127  the command was not found
   137  the sandbox ran out of memory, or was killed
 A command can return these too: --result-file tells them apart.`
@@ -53,23 +53,32 @@ command, run the image's entrypoint.
 
 func execCommand() *cobra.Command {
 	var process processFlags
+	var detached detachFlags
 	cmd := &cobra.Command{
 		Use:   "exec SANDBOX [flags] -- COMMAND [ARG...]",
 		Short: "Run a command in a sandbox that you created",
 		Long: `Run a command in a sandbox, as if it were a local process. The sandbox, and
 whatever the command leaves running in the background, stays.
 
+The command ends when this process does. With --detach it belongs to the sandbox
+instead: use its ID with logs, wait, attach and signal.
+
 ` + exitCodesHelp,
 		Example:           `  sandfleet exec task --workdir /src --timeout 5m -- make test`,
 		Args:              targetAndCommand("sandbox", true),
 		ValidArgsFunction: completeFirst(sandboxNames),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			request := control.Request{Op: control.OpUse, Target: args[0]}
+			if detached != (detachFlags{}) {
+				return exitFor(detached.start(cmd.Context(), &process, request, args[1:]))
+			}
 			return process.conclude(func() (*control.Result, error) {
-				return process.run(cmd.Context(), control.Request{Op: control.OpUse, Target: args[0]}, control.Task{}, args[1:])
+				return process.run(cmd.Context(), request, control.Task{}, args[1:])
 			})
 		},
 	}
 	process.register(cmd)
+	detached.register(cmd)
 	return cmd
 }
 
@@ -79,15 +88,21 @@ func createCommand() *cobra.Command {
 		Use:   "create PROFILE",
 		Short: "Start a sandbox for several commands, and print its ID",
 		Long: `Start a sandbox that stays until it is killed or reaches the profile's
-max_lifetime. A host that is full or draining refuses with exit code 75.`,
+max_lifetime. Its variables apply to all of its commands. A host that is full or
+draining refuses with exit code 75.`,
 		Example:           `  sandfleet create python --name task --secret token=./token`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeFirst(profileNames),
 	}
 	start.register(cmd)
+	var env envFlags
+	env.register(cmd)
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request, task, err := start.build(args[0])
+		if err == nil {
+			task.Env, _, err = env.read(request, &task)
+		}
 		if err != nil {
 			return exitFor(err)
 		}

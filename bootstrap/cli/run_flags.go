@@ -40,26 +40,41 @@ func (f *startFlags) build(profile string) (control.Request, control.Task, error
 	if err := spec.CheckName(f.name); f.name != "" && err != nil {
 		return request, task, misuse(fmt.Errorf("--name: %w", err))
 	}
-	seen := map[string]bool{}
 	for _, flag := range f.secrets {
 		secret, err := readSecret(flag)
 		if err != nil {
 			return request, task, err
 		}
-		if seen[secret.Name] {
-			return request, task, misuse(fmt.Errorf("--secret %s is given twice", secret.Name))
+		if err := addSecret(&task, secret); err != nil {
+			return request, task, misuse(fmt.Errorf("--secret: %w", err))
 		}
-		seen[secret.Name] = true
-		task.Secrets = append(task.Secrets, secret)
 	}
 	return request, task, nil
+}
+
+func isSecretName(name string) bool {
+	valid, _ := regexp.MatchString(`^\w[\w.-]{0,127}$`, name)
+	return valid
+}
+
+func addSecret(task *control.Task, secret wire.Secret) error {
+	switch {
+	case !isSecretName(secret.Name):
+		return errors.New("a secret's name takes letters, digits, '_', '.' and '-'")
+	case len(secret.Value) > wire.MaxSecret:
+		return fmt.Errorf("the secret %s is larger than %d bytes", secret.Name, wire.MaxSecret)
+	case slices.ContainsFunc(task.Secrets, func(other wire.Secret) bool { return other.Name == secret.Name }):
+		return fmt.Errorf("%s is given twice", secret.Name)
+	}
+	task.Secrets = append(task.Secrets, secret)
+	return nil
 }
 
 // readSecret never quotes what follows the name, in case that is the secret
 // itself and not a path.
 func readSecret(flag string) (wire.Secret, error) {
 	name, path, _ := strings.Cut(flag, "=")
-	if valid, _ := regexp.MatchString(`^\w[\w.-]{0,127}$`, name); !valid || path == "" {
+	if !isSecretName(name) || path == "" {
 		return wire.Secret{}, misuse(errors.New("--secret takes NAME=FILE, with a name of letters, digits, '_', '.' and '-'"))
 	}
 	// A shell leaves a tilde alone in the middle of a word.
@@ -72,11 +87,8 @@ func readSecret(flag string) (wire.Secret, error) {
 		defer file.Close()
 		value, err = io.ReadAll(io.LimitReader(file, wire.MaxSecret+1))
 	}
-	if pathErr, ok := errors.AsType[*os.PathError](err); ok {
-		err = pathErr.Err
-	}
 	if err != nil {
-		return wire.Secret{}, fmt.Errorf("read the file of --secret %s: %w", name, err)
+		return wire.Secret{}, fmt.Errorf("read the file of --secret %s: %w", name, withoutPath(err))
 	}
 	if len(value) > wire.MaxSecret {
 		return wire.Secret{}, fmt.Errorf("the file of --secret %s is larger than %d bytes", name, wire.MaxSecret)
@@ -86,51 +98,61 @@ func readSecret(flag string) (wire.Secret, error) {
 
 // processFlags belong to the commands that run a process.
 type processFlags struct {
-	timeout    time.Duration
-	env        []string
-	workdir    string
-	terminal   bool
-	resultFile string
+	envFlags
+	resultFlags
+	timeout  time.Duration
+	workdir  string
+	user     string
+	terminal bool
 }
 
 func (f *processFlags) register(cmd *cobra.Command) {
+	f.envFlags.register(cmd)
+	f.resultFlags.register(cmd)
+	timeoutFlag(cmd, &f.timeout, "kill the command after")
 	flags := cmd.Flags()
-	flags.Func("timeout", "kill the command after this `duration`, such as 90s", func(text string) (err error) {
-		f.timeout, err = spec.ParseDuration(text)
-		return err
-	})
-	flags.StringArrayVarP(&f.env, "env", "e", nil, "set a variable, or with no value pass on yours (`NAME[=VALUE]`, repeatable)")
 	flags.StringVarP(&f.workdir, "workdir", "w", "", "the `directory` to run in")
+	flags.StringVarP(&f.user, "user", "u", "", "run as this `USER[:GROUP]`, if the profile has allow_root")
 	flags.BoolVarP(&f.terminal, "tty", "t", false, "give the command a terminal")
 	flags.BoolP("interactive", "i", true, "ignored: input is always forwarded")
-	_ = flags.MarkHidden("interactive") // accepted because fingers type -it
-	flags.StringVar(&f.resultFile, "result-file", "", "write how the command ended to this `file`, as JSON")
+	_ = flags.MarkHidden("interactive") // accepted because people type -it from habit
 }
 
-func (f *processFlags) command(args []string) (*wire.Command, error) {
-	command := &wire.Command{Args: args, Dir: wire.Text(f.workdir)}
-	if name := os.Getenv("TERM"); f.terminal && name != "" {
-		command.Env = append(command.Env, "TERM="+name)
+func timeoutFlag(cmd *cobra.Command, timeout *time.Duration, effect string) {
+	cmd.Flags().Func("timeout", effect+" this `duration`, such as 90s", func(text string) (err error) {
+		*timeout, err = spec.ParseDuration(text)
+		return err
+	})
+}
+
+// fill makes the task one that runs args, and returns the command's input.
+func (f *processFlags) fill(request control.Request, task *control.Task, args []string) (io.Reader, error) {
+	if err := spec.CheckUser(f.user); f.user != "" && err != nil {
+		return nil, misuse(fmt.Errorf("--user: %w", err))
 	}
-	for _, flag := range f.env {
-		name, value, set := strings.Cut(flag, "=")
-		if err := spec.CheckEnvName(name); err != nil {
-			return nil, misuse(fmt.Errorf("--env: %w", err))
+	env, stdin, err := f.read(request, task)
+	command := &wire.Command{Args: args, Env: env, Dir: wire.Text(f.workdir), User: f.user}
+	if f.terminal {
+		command.Terminal = terminalSize()
+		if name := os.Getenv("TERM"); name != "" {
+			command.Env = slices.Insert(command.Env, 0, "TERM="+name)
 		}
-		if !set {
-			if value, set = os.LookupEnv(name); !set {
-				return nil, misuse(fmt.Errorf("--env %s has no value, and you have no such variable to pass on", name))
-			}
-		}
-		command.Env = append(command.Env, name+"="+value)
 	}
-	return command, nil
+	task.Kind, task.Command, task.Timeout = control.TaskRun, command, f.timeout
+	return stdin, err
+}
+
+// resultFlags belong to the commands that end as a process in a sandbox does.
+type resultFlags struct{ resultFile string }
+
+func (f *resultFlags) register(cmd *cobra.Command) {
+	cmd.Flags().StringVar(&f.resultFile, "result-file", "", "write how the command ended to this `file`, as JSON")
 }
 
 // conclude turns the end of a process into the result file and the exit code.
 // The file is opened first, so that a bad path costs no run and an old result
 // is never taken for this one.
-func (f *processFlags) conclude(run func() (*control.Result, error)) error {
+func (f *resultFlags) conclude(run func() (*control.Result, error)) error {
 	var file *os.File
 	if f.resultFile != "" {
 		var err error
@@ -149,6 +171,10 @@ func (f *processFlags) conclude(run func() (*control.Result, error)) error {
 		if err := errors.Join(printJSON(file, result), file.Close()); err != nil {
 			return exitFor(fmt.Errorf("--result-file: %w", err))
 		}
+	}
+	if result.CutShort() {
+		// The message may have to go where the command's output is stuck.
+		time.AfterFunc(stuckOutput, func() { os.Exit(result.ExitCode) })
 	}
 	switch {
 	case result.Message != "":

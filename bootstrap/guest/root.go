@@ -56,8 +56,8 @@ func allowSudo(u user) {
 
 	// PAM takes a user who has no row in /etc/shadow for a locked one.
 	name := readAccounts().users.name(u.uid)
-	shadow, err := os.ReadFile("/etc/shadow")
-	if err == nil && !slices.ContainsFunc(parseTable(string(shadow), 2), func(row []string) bool { return row[0] == name }) {
-		_ = os.WriteFile("/etc/shadow", append([]byte(name+":*:::::::\n"), shadow...), 0)
+	shadow, _ := os.ReadFile("/etc/shadow")
+	if !slices.ContainsFunc(parseTable(string(shadow), 2), func(row []string) bool { return row[0] == name }) {
+		_ = os.WriteFile("/etc/shadow", append([]byte(name+":*:::::::\n"), shadow...), 0o600)
 	}
 }

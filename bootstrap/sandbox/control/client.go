@@ -160,6 +160,9 @@ func (c *Call) Close() {
 	closeAll(c.files)
 }
 
+// Unheard says whether the supervisor has yet to read a Steer.
+func (c *Call) Unheard() bool { return c.conn.hasUnread() }
+
 // Steer signals or resizes the task's command. After its end it does nothing.
 func (c *Call) Steer(steer Steer) {
 	c.steering.Lock()
