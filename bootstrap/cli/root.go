@@ -27,6 +27,7 @@ func Main(version string) int {
 	internal.Hidden = true
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
+		commandsCommand(), logsCommand(), waitCommand(), attachCommand(), signalCommand(), dialCommand(), forwardCommand(),
 		extendCommand(), topCommand(), eventsCommand(), drainCommand(), undrainCommand(), keyCommand(),
 		pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),
 		egressCommand(),
