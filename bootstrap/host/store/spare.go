@@ -73,7 +73,7 @@ func swapWithSpare(path string, data []byte) error {
 	if err := unix.Renameat2(unix.AT_FDCWD, spare.Name(), unix.AT_FDCWD, path, unix.RENAME_EXCHANGE); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(path))
+	return Sync(filepath.Dir(path))
 }
 
 // RemoveWithSpare is Remove for a file that may have a spare.
