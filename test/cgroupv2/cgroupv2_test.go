@@ -36,7 +36,7 @@ func TestCgroupV2(t *testing.T) {
 	}
 	fresh := host.Footprint(t)
 
-	target := suite.Target{Host: host, Runtime: "sandfleet_gvisor_runtime.this.ref", CPUs: 0.3, MemoryMiB: 256, Slowness: 5}
+	target := suite.Target{Host: host, Runtime: "sandfleet_gvisor_runtime.this.ref", CPUs: 0.45, MemoryMiB: 256, Slowness: 5}
 	target.Prepare(t)
 	tf := world.Workspace(t)
 	tf.Context = host.Alive

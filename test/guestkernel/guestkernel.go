@@ -102,6 +102,10 @@ func imageBehind(metapackage string) string {
 	return ""
 }
 
+// QuickArguments spare an emulated kernel the self-tests and the hardening that
+// would take much of its time.
+const QuickArguments = "mitigations=off cryptomgr.notests init_on_alloc=0"
+
 // ClockArgument spares an emulated kernel its clock calibration, which can hang.
 func ClockArgument() (string, error) {
 	proc, err := procfs.NewDefaultFS()

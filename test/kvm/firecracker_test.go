@@ -3,6 +3,7 @@
 package kvm
 
 import (
+	"flag"
 	"fmt"
 	"net/netip"
 	"os"
@@ -51,11 +52,14 @@ func TestFirecracker(t *testing.T) {
 	f.step(t, "leftovers", f.testLeftovers)
 	f.step(t, "reboot", f.testReboot)
 	if !testing.Short() {
+		f.runSuite(t)
 		f.step(t, "standalone", f.testStandalone)
-		f.step(t, "speed", f.measureStarts)
 		f.step(t, "drift", f.testDrift)
 		f.step(t, "failed upgrade", f.testFailedUpgrade)
-		f.runSuite(t)
+	}
+	// This one is a measurement, and runs only when it is asked for by name.
+	if strings.Contains(flag.Lookup("test.run").Value.String(), "speed") {
+		f.step(t, "speed", f.measureStarts)
 	}
 
 	f.restore(t)
@@ -107,7 +111,7 @@ func newFleet(t *testing.T) *fleet {
 	}
 	h.Run(t, "ls /dev/kvm")
 	// Three sandboxes must fit on the emulated host's one processor.
-	f := &fleet{host: h, Target: suite.Target{Host: h, Runtime: runtimeAddress + ".ref", CPUs: 0.3, MemoryMiB: 256, Slowness: 10}}
+	f := &fleet{host: h, Target: suite.Target{Host: h, Runtime: runtimeAddress + ".ref", CPUs: 0.33, MemoryMiB: 256, Slowness: 10}}
 	own, _, _ := strings.Cut(h.Run(t, "hostname -I"), " ")
 	f.ownAddress = netip.MustParseAddr(own)
 	allow := fmt.Sprintf(`{ cidrs = [%q], ports = [22] }`, own)
@@ -159,6 +163,9 @@ func (f *fleet) runtime(t *testing.T, kernelArgs ...string) string {
 		mirror.Serve("/v"+version+"/"+name, archive)
 		mirror.Serve("/v"+version+"/"+name+".sha256.txt", checksum)
 		release = fmt.Sprintf("version = %q\n  mirror = %q", version, mirror.URL)
+	}
+	if f.host.Emulated() {
+		kernelArgs = append(kernelArgs, guestkernel.QuickArguments)
 	}
 	kernel := guestkernel.Prepared()
 	return fmt.Sprintf(`resource "sandfleet_firecracker_runtime" "test" {

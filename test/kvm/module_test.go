@@ -16,6 +16,9 @@ import (
 
 // TestModule applies modules/fleet with nothing for a kernel but Debian's package.
 func TestModule(t *testing.T) {
+	if testing.Short() {
+		t.Skip("left out by -short")
+	}
 	f := newFleet(t)
 	host, fresh := f.host, f.host.Footprint(t)
 	must(t, os.CopyFS(filepath.Join(f.tf.Dir, "fleet"), os.DirFS(filepath.Join(harness.Root(t), "modules/fleet"))))

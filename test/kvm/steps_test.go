@@ -21,7 +21,7 @@ func (f *fleet) testCommands(t *testing.T) {
 		exits 127 sandfleet exec "$id" -- absent
 		exits 1 sandfleet exec "$id" --result-file result -- dd if=/dev/zero of=big bs=1M count=64
 		has result '"disk"'
-		exits 137 sandfleet exec "$id" --result-file result -- sh -c 'rm big; tail /dev/zero'
+		exits 137 sandfleet exec "$id" --result-file result -- sh -c 'rm big; exec dd if=/dev/zero of=/dev/null bs=512M count=1'
 		outcome out_of_memory
 		# The guest's own kernel enforced that limit, so the sandbox is still there.
 		exits 2 sandfleet exec "$id" --result-file result -- sh -c 'for i in $(seq 64); do sleep 999 & done'

@@ -21,9 +21,11 @@ import (
 )
 
 // hardwareScript stands in for udev and a network manager, which lab hosts lack.
+// An idle microVM must not poll, as that takes the only processor from the rest.
 const hardwareScript = `#!/bin/sh -e
 PATH=/usr/lib/lab/bin
 echo /usr/lib/lab/bin/modprobe >/proc/sys/kernel/modprobe
+modprobe kvm halt_poll_ns=0
 modprobe kvm_amd
 modprobe tun
 ip link set eth0 up
@@ -105,7 +107,7 @@ func (m *machine) start(t *testing.T) {
 	qemu := exec.Command("qemu-system-x86_64", "-M", "q35", "-accel", "tcg", "-cpu", "max,la57=off,avx2=off", "-smp", "1", "-m", "4096",
 		"-nodefaults", "-display", "none", "-no-reboot", "-serial", "file:"+filepath.Join(m.dir, "console"),
 		"-kernel", kernel.ELF(), "-initrd", kernel.Initrd(),
-		"-append", "console=ttyS0 quiet oops=panic panic=-1 mitigations=off cryptomgr.notests init_on_alloc=0 root=/dev/vda rw init=/lib/systemd/systemd "+clock,
+		"-append", "console=ttyS0 quiet oops=panic panic=-1 root=/dev/vda rw init=/lib/systemd/systemd "+guestkernel.QuickArguments+" "+clock,
 		"-drive", "if=virtio,format=raw,cache=unsafe,file="+filepath.Join(m.dir, "disk"),
 		"-device", "virtio-rng-pci",
 		"-netdev", "tap,id=lab,ifname=nested0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=lab,romfile=")
