@@ -26,6 +26,9 @@ func (f *Fleet) Rooms(ctx context.Context, pool Pool) (map[string]Room, Failures
 		}
 		capacity := load.Capacity
 		capacity.Drained = capacity.Drained || h.drain // a plan may be about to drain it
+		if capacity.Fault != "" {
+			return Room{Capacity: capacity, Load: load, Status: Status{State: Failed, Reason: spec.Printable(capacity.Fault)}}
+		}
 		return Room{Capacity: capacity, Load: load, Status: UpToDate(capacity.Drained)}
 	})
 	unread := Failures{}

@@ -21,6 +21,9 @@ const (
 	// The pause before another trial of a profile that has failed grows between these.
 	firstRetry = time.Second
 	lastRetry  = 30 * time.Second
+	// trustPeriod is how long a trial that passed puts off the next one. A caller
+	// can make its own starts fail, and must not hold up everyone else's that way.
+	trustPeriod = 10 * time.Second
 )
 
 // health says whether the host can start a profile. The daemon runs a trial
@@ -30,8 +33,10 @@ type health struct {
 	fault
 	// suspected is when a trial was asked for, and zero once it is over.
 	suspected time.Time
-	retryAt   time.Time
-	retry     time.Duration
+	// due is when to run a trial that holds back no start, or zero.
+	due    time.Time
+	retry  time.Duration
+	passed time.Time
 }
 
 // faultOf forgets the fault of an earlier apply, since the later one was proved.
@@ -63,13 +68,17 @@ func (d *Daemon) restoreHealth() {
 		profile := d.profileLocked(recipe.Name)
 		if profile.fault = saved.Faults[recipe.Name]; err != nil || !saved.Suspected[recipe.Name].IsZero() {
 			profile.suspected = time.Now()
+		} else if profile.Cause != "" {
+			profile.due = time.Now()
 		}
 	}
 	d.saveHealthLocked()
 }
 
 func (d *Daemon) suspectLocked(profile *profileState) {
-	if profile.suspected.IsZero() {
+	if trusted := profile.passed.Add(trustPeriod); time.Now().Before(trusted) {
+		profile.due = trusted
+	} else if profile.suspected.IsZero() {
 		profile.suspected = time.Now()
 		d.saveHealthLocked()
 	}
@@ -105,7 +114,7 @@ func (d *Daemon) checkHealth(ctx context.Context) {
 		d.mu.Lock()
 		due := func() bool {
 			for candidate, profile := range d.profiles {
-				if name = candidate; !profile.suspected.IsZero() || profile.Cause != "" && !time.Now().Before(profile.retryAt) {
+				if name = candidate; !profile.suspected.IsZero() || !profile.due.IsZero() && time.Now().After(profile.due) {
 					return true
 				}
 			}
@@ -147,12 +156,12 @@ func (d *Daemon) try(ctx context.Context, name string) {
 			slog.Error("the host cannot start a profile", "profile", name, "cause", found.Cause)
 		}
 		retry := min(max(2*profile.retry, firstRetry), lastRetry)
-		profile.health = health{fault: found, retry: retry, retryAt: time.Now().Add(retry)}
+		profile.health = health{fault: found, retry: retry, due: time.Now().Add(retry)}
 	case profile.Cause != "":
 		slog.Info("the host can start a profile again", "profile", name)
-		profile.health, profile.warmAfter = health{}, time.Time{}
+		profile.health, profile.warmAfter = health{passed: time.Now()}, time.Time{}
 	default:
-		profile.health = health{}
+		profile.health = health{passed: time.Now()}
 	}
 	d.saveHealthLocked()
 	d.nudge()

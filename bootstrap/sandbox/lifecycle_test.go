@@ -144,9 +144,11 @@ func TestHostThatCannotStartSaysSoAndRecovers(t *testing.T) {
 	}
 
 	r.set(func() { r.broken = errors.New(cause) })
-	r.denied(root, start("p"), "", cause)
+	r.send(root, start("p"))
 	r.await(0, starting)
 	r.await(0, ending)
+	checkBroken()
+	r.restart()
 	checkBroken()
 	mend()
 
