@@ -34,7 +34,8 @@ func profileAttributes() map[string]schema.Attribute {
 			MarkdownDescription: "The `ref` of a `sandfleet_rootfs_image`."},
 		"egress_policy": schema.StringAttribute{Optional: true, Validators: refTo("an egress policy", spec.KindPolicy),
 			MarkdownDescription: "The `ref` of a `sandfleet_egress_policy`. Without one, sandboxes have no network at all."},
-		"limits": limitsAttribute(),
+		"limits":  limitsAttribute(),
+		"reserve": profileReserveAttribute(),
 		"env": schema.MapAttribute{Optional: true, ElementType: types.StringType,
 			Validators:          []validator.Map{mapvalidator.KeysAre(checked(spec.CheckEnvName)...), mapvalidator.ValueStringsAre(checked(spec.CheckEnvValue)...), mapvalidator.NoNullValues()},
 			MarkdownDescription: "Environment variables, on top of the image's. They are stored in the state: pass credentials with `--secret` instead."},
@@ -77,19 +78,20 @@ func limitsAttribute() schema.Attribute {
 
 type profileModel struct {
 	common
-	Runtime   string            `tfsdk:"runtime"`
-	Image     string            `tfsdk:"image"`
-	Policy    *string           `tfsdk:"egress_policy"`
-	Limits    *limitsModel      `tfsdk:"limits"`
-	Env       map[string]string `tfsdk:"env"`
-	User      *string           `tfsdk:"user"`
-	Mounts    []mountModel      `tfsdk:"mounts"`
-	Warm      *int              `tfsdk:"warm_per_host"`
-	Evidence  *bool             `tfsdk:"evidence"`
-	AllowRoot *bool             `tfsdk:"allow_root"`
-	Service   *serviceModel     `tfsdk:"service"`
-	Setup     *setupModel       `tfsdk:"setup"`
-	Idle      *idleModel        `tfsdk:"idle"`
+	Runtime   string               `tfsdk:"runtime"`
+	Image     string               `tfsdk:"image"`
+	Policy    *string              `tfsdk:"egress_policy"`
+	Limits    *limitsModel         `tfsdk:"limits"`
+	Reserve   *profileReserveModel `tfsdk:"reserve"`
+	Env       map[string]string    `tfsdk:"env"`
+	User      *string              `tfsdk:"user"`
+	Mounts    []mountModel         `tfsdk:"mounts"`
+	Warm      *int                 `tfsdk:"warm_per_host"`
+	Evidence  *bool                `tfsdk:"evidence"`
+	AllowRoot *bool                `tfsdk:"allow_root"`
+	Service   *serviceModel        `tfsdk:"service"`
+	Setup     *setupModel          `tfsdk:"setup"`
+	Idle      *idleModel           `tfsdk:"idle"`
 }
 
 type limitsModel struct {
@@ -105,6 +107,7 @@ type mountModel struct {
 
 func (m *profileModel) Plan(s *step, _ *profileModel) any {
 	profile, targets := m.spec(), map[string]bool{}
+	checkProfileReserve(profile, s.diags)
 	checkSnapshots(s, profile)
 	for i, mount := range profile.Mounts {
 		if targets[mount.Target] {
@@ -136,6 +139,7 @@ func (m *profileModel) spec() spec.Profile {
 		Setup:     m.Setup.spec(),
 		Idle:      m.Idle.spec(),
 	}
+	profile.ReserveMilliCPUs = m.Reserve.milliCPUs()
 	if limits.MaxLifetime != nil {
 		profile.Limits.MaxLifetime = clean(spec.ParseLifetime, limits.MaxLifetime)
 	}
