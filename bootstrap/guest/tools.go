@@ -25,6 +25,8 @@ func runTool(args []string) error {
 		return archive.Receive(os.Stdin, args[1])
 	case len(args) == 1 && args[0] == wire.ToolFiles:
 		return files.Serve(os.Stdin, os.Stdout, readAccounts().names)
+	case len(args) == 1 && args[0] == wire.ToolPackRoot:
+		return archive.PackRoot(os.Stdout, "/")
 	case len(args) > 0 && args[0] == wire.ToolProbe:
 		return probe(args[1:])
 	default:

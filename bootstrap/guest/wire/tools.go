@@ -12,10 +12,11 @@ import (
 // hold no program at all. They run as ordinary commands, so they have exactly
 // the rights and limits of the workload.
 const (
-	ToolPack   = "pack"
-	ToolUnpack = "unpack"
-	ToolProbe  = "probe"
-	ToolFiles  = "files"
+	ToolPack     = "pack"
+	ToolPackRoot = "pack-root"
+	ToolUnpack   = "unpack"
+	ToolProbe    = "probe"
+	ToolFiles    = "files"
 )
 
 // CopyIn unpacks a tar archive into dir as the sandbox's user. A missing dir
@@ -51,6 +52,12 @@ func (r watchedReader) Read(p []byte) (int, error) {
 // The archive is the guest's work: unpack it as untrusted input.
 func (c *Client) CopyOut(ctx context.Context, path string, archive io.Writer) error {
 	return c.runTool(ctx, Stdio{Stdout: archive}, ToolPack, path)
+}
+
+// PackRoot writes the guest's whole root filesystem as an image's layer. The
+// sandbox's user must be root. The archive is the guest's work, as in CopyOut.
+func (c *Client) PackRoot(ctx context.Context, layer io.Writer) error {
+	return c.runTool(ctx, Stdio{Stdout: layer}, ToolPackRoot)
 }
 
 // Probe proves that the guest starts a process, that the process can write to

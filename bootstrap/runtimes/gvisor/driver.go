@@ -11,9 +11,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -24,23 +24,32 @@ type Driver struct{}
 
 // Boot implements machine.Driver.
 func (Driver) Boot(_ context.Context, config machine.Config) (machine.Machine, error) {
+	if config.HasFirstInit() {
+		return launch(config, "run", firstInitFlag)
+	}
+	return launch(config, "run")
+}
+
+// launch starts runsc with a command that runs a sandbox, and that command's flags.
+func launch(config machine.Config, command ...string) (machine.Machine, error) {
 	settings, err := spec.Decode[spec.GVisor](config.Runtime)
 	if err != nil {
 		return nil, err
 	}
 	endpoint := filepath.Join(config.Dir, "trace.sock")
-	if err := writeBundle(config, endpoint); err != nil {
+	if err := writeConfigs(config, endpoint); err != nil {
 		return nil, fmt.Errorf("describe the sandbox to runsc: %w", err)
 	}
 	sink, err := trace.Listen(endpoint, config.Evidence)
 	if err != nil {
 		return nil, err
 	}
-	cmd := exec.Command(filepath.Join(config.Runtime.Outputs[outputDir], runsc), arguments(config, settings.Platform)...)
-	m, err := start(cmd, config.Start, sink)
+	mounts, program := mountsFor(config)
+	cmd := exec.Command(program, slices.Concat(globalFlags(config, settings.Platform), command, []string{"--bundle=" + config.Dir, config.ID})...)
+	m, err := start(cmd, config, mounts, sink)
 	if err != nil {
 		sink.Close()
-		return nil, fmt.Errorf("start runsc: %w", err)
+		return nil, fmt.Errorf("start gVisor: %w", err)
 	}
 	return m, nil
 }
@@ -48,26 +57,24 @@ func (Driver) Boot(_ context.Context, config machine.Config) (machine.Machine, e
 // Clean implements machine.Driver. runsc keeps its files in the machine's
 // directory, and all but one of its mounts in namespaces that end with it.
 func (Driver) Clean(config machine.Config) error {
-	pin := filepath.Join(config.Dir, stateDir, goferNetns)
-	err := unix.Unmount(pin, unix.MNT_DETACH|unix.UMOUNT_NOFOLLOW)
-	if err != nil && !errors.Is(err, unix.ENOENT) && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("unmount %s: %w", pin, err)
-	}
-	return nil
+	return containers.UnmountNullNetns(filepath.Join(config.Dir, stateDir))
 }
 
 const (
 	sessionFile = "trace.json"
 	stateDir    = "state"
-	// goferNetns is where releases since August 2026 mount the file server's
-	// network namespace and leave it, for later sandboxes to share. The flag
-	// that turns this off is an error to older releases.
-	goferNetns = "null-netns"
 	// firstInitFlag passes the connection where an init of version 1 looks for it.
 	firstInitFlag = "--pass-fd=3:3"
 )
 
-func writeBundle(config machine.Config, endpoint string) error {
+func rootFlag(config machine.Config) string { return "--root=" + filepath.Join(config.Dir, stateDir) }
+
+// writeConfigs writes the OCI configuration and that of the trace.
+func writeConfigs(config machine.Config, endpoint string) (err error) {
+	// runsc refuses to mount on a path that leads through a symbolic link.
+	if config.Dir, err = filepath.EvalSymlinks(config.Dir); err != nil {
+		return err
+	}
 	description, err := json.Marshal(describe(config))
 	if err != nil {
 		return err
@@ -83,15 +90,15 @@ func writeBundle(config machine.Config, endpoint string) error {
 	)
 }
 
-// arguments spells out every flag that isolation rests on, so that a new
+// globalFlags spells out every flag that isolation rests on, so that a new
 // default upstream cannot weaken it.
-func arguments(config machine.Config, platform string) []string {
+func globalFlags(config machine.Config, platform string) []string {
 	network := "none"
 	if config.Link != nil {
 		network = "sandbox"
 	}
 	flags := []string{
-		"--root=" + filepath.Join(config.Dir, stateDir),
+		rootFlag(config),
 		"--platform=" + platform,
 		"--network=" + network,
 		"--net-raw=false",
@@ -107,9 +114,8 @@ func arguments(config machine.Config, platform string) []string {
 	if config.AllowRoot {
 		flags = append(flags, "--allow-suid") // an error to releases before September 2025
 	}
-	flags = append(flags, "run", "--bundle="+config.Dir)
-	if config.HasFirstInit() {
-		flags = append(flags, firstInitFlag)
+	if recordedFeatures(config.Runtime).has(featureExactTimes) {
+		flags = append(flags, "--"+featureExactTimes+"=nanoseconds")
 	}
-	return append(flags, config.ID)
+	return flags
 }

@@ -14,8 +14,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 )
 
-// The lab's runsc is too old to leave the mount, so the test makes it as
-// pinNullNetNS in upstream's runsc/container does.
+// The test makes the mount as pinNullNetNS in upstream's runsc/container does.
 func TestCleanUnmountsTheGofersNamespace(t *testing.T) {
 	if os.Geteuid() != 0 {
 		t.Skip("mounting needs root")

@@ -18,27 +18,31 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// A process is `runsc run`. The sandbox's kernel and its file server are its
+// A process is `runsc run` or `runsc restore`. The sandbox's kernel and its file server are its
 // children and die with it, as it dies with us.
 type process struct {
+	config machine.Config
 	cmd    *exec.Cmd
 	stream *os.File
 	sink   *trace.Sink
 	log    head
 	ended  chan error
+	// frozen is set from Save until Thaw.
+	frozen bool
 }
 
-func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*process, error) {
+func start(cmd *exec.Cmd, config machine.Config, mounts privateMounts, sink *trace.Sink) (*process, error) {
 	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, err
 	}
 	guest := os.NewFile(uintptr(ends[1]), "guest")
 	defer guest.Close()
-	p := &process{cmd: cmd, stream: os.NewFile(uintptr(ends[0]), "stream"), sink: sink, ended: make(chan error, 1)}
+	p := &process{config: config, cmd: cmd, stream: os.NewFile(uintptr(ends[0]), "stream"), sink: sink, ended: make(chan error, 1)}
 
 	cmd.Env, cmd.Dir = []string{}, "/"
 	// The init's connection is standard input, which a checkpoint can restore.
@@ -52,15 +56,21 @@ func start(cmd *exec.Cmd, inCgroup func(*exec.Cmd) error, sink *trace.Sink) (*pr
 	// The pipes close when the last of runsc's children has died.
 	cmd.WaitDelay = 2 * time.Second
 
-	started := make(chan error)
+	started := make(chan error, 1)
 	go func() {
-		// Pdeathsig follows the parent's thread, so nothing else may end it.
-		runtime.LockOSThread()
-		defer runtime.UnlockOSThread()
-		err := inCgroup(cmd)
-		started <- err
-		if err == nil {
+		err := mounts.around(func() error {
+			// Pdeathsig follows the parent's thread, so nothing else may end it.
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			if err := config.Start(cmd); err != nil {
+				return err
+			}
+			started <- nil
 			p.ended <- cmd.Wait()
+			return nil
+		})
+		if err != nil {
+			started <- err
 		}
 	}()
 	if err := <-started; err != nil {

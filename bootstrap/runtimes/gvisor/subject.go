@@ -5,6 +5,7 @@ package gvisor
 import (
 	"context"
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -15,6 +16,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -70,7 +72,14 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 			return spec.Result{}, err
 		}
 	}
+	supported := askFeatures(ctx, record.Outputs[outputDir])
+	record.Outputs[outputFeatures] = strings.Join(supported, ",")
 	var warnings []string
+	for _, content := range []machine.Content{machine.Memory, machine.Files} {
+		if err := supported.canSave(content); err != nil {
+			warnings = append(warnings, fmt.Sprintf("Sandboxes run, but %v", err))
+		}
+	}
 	registration := offered(record, settings)
 	registration.Prove, registration.Warn = !proved, func(sentence string) { warnings = append(warnings, sentence) }
 	if err := registration.Register(ctx); err != nil {

@@ -38,8 +38,8 @@ type Snapshotter interface {
 	// Once the init has answered, the snapshot may be deleted.
 	Restore(ctx context.Context, config Config, from Snapshot) (Machine, error)
 
-	// Export writes the files in which a snapshot differs from its image as an
-	// OCI layer: a plain tar archive with whiteouts. Only a guest may read a
+	// Export writes a snapshot's whole root filesystem, without the init, as the
+	// one layer of an OCI image: a plain tar archive. Only a guest may read a
 	// guest's filesystem, so it boots a machine from config, runs no workload in
 	// it, and stops it. Clean must follow. The guest chooses the layer's size,
 	// since holes in files are written out, so the caller bounds it.
@@ -51,8 +51,8 @@ type Saver interface {
 	// Save freezes the machine and writes a snapshot into dir, an empty directory
 	// for root only, on the filesystem of Config.Dir. It syncs nothing.
 	//
-	// Whether or not it succeeds, the machine is then frozen and whole, until
-	// Thaw or Kill. So a pause can make its snapshot durable before it gives up
+	// The machine stays frozen until Thaw or Kill, one of which must follow even a
+	// failure, and is whole either way. So a pause can make its snapshot durable before it gives up
 	// the machine, and the guest does nothing that the snapshot lacks.
 	//
 	// Beforehand the init must have synced the guest's files, and for Memory it
@@ -83,14 +83,15 @@ type Snapshot struct {
 	MemoryMiB int64 `json:"memory_mib"`
 	DiskMiB   int64 `json:"disk_mib"`
 	// Mounts lists the targets of the mounts.
-	Mounts  []string `json:"mounts,omitempty"`
-	Network bool     `json:"network,omitempty"`
+	Mounts    []string `json:"mounts,omitempty"`
+	Network   bool     `json:"network,omitempty"`
+	AllowRoot bool     `json:"allow_root,omitempty"`
 }
 
 func snapshotOf(config Config, content Content) Snapshot {
 	s := Snapshot{
 		Format: snapshotFormat, Content: content, Runtime: config.Runtime, ImageDir: config.ImageDir,
-		MemoryMiB: config.Limits.MemoryMiB, DiskMiB: config.Limits.DiskMiB, Network: config.Link != nil,
+		MemoryMiB: config.Limits.MemoryMiB, DiskMiB: config.Limits.DiskMiB, Network: config.Link != nil, AllowRoot: config.AllowRoot,
 	}
 	for _, mount := range config.Mounts {
 		s.Mounts = append(s.Mounts, mount.Target)
@@ -135,6 +136,8 @@ func (s Snapshot) Fits(config Config) error {
 		return fmt.Errorf("the snapshot needs a memory limit that is %d MiB larger", s.MemoryMiB-want.MemoryMiB)
 	case !slices.Equal(want.Mounts, s.Mounts):
 		return fmt.Errorf("the snapshot's processes expect mounts at %q, and would get %q", s.Mounts, want.Mounts)
+	case want.AllowRoot != s.AllowRoot:
+		return fmt.Errorf("the snapshot was made with allow_root = %v", s.AllowRoot)
 	case want.Network && !s.Network:
 		return errors.New("the snapshot was made without a network, and cannot be given one")
 	case !want.Network && s.Network:
