@@ -21,6 +21,11 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
+// crossChecker is a model that checks, after a rollout, what no single host can.
+type crossChecker interface {
+	crossCheck(s *step, statuses map[string]fleet.Status)
+}
+
 // Create saves no state if it fails. Terraform would taint that state and redo
 // every host; without it, the next try adopts what this one has done.
 func (r *member[M, P]) Create(ctx context.Context, req resource.CreateRequest, resp *resource.CreateResponse) {
@@ -77,6 +82,9 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 	warnings.report(label, diags)
 	reportOutcome(label, outcome, diags)
 	warnOfHosts(s.Fleet, s.pool, now.parsedRef(), diags)
+	if whole, ok := any(planned).(crossChecker); ok {
+		whole.crossCheck(s, outcome.Status)
+	}
 	if prior != nil {
 		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
 			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)

@@ -25,6 +25,7 @@ func Resources() []func() resource.Resource {
 		newEgressPolicy,
 		newSandboxProfile,
 		newTenant,
+		newAPI,
 	}
 }
 

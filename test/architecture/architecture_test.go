@@ -24,9 +24,10 @@ var vocabulary = []string{"bootstrap/spec", "bootstrap/host/layout"}
 var layers = map[string][]string{
 	".":                    {"provider"},
 	"provider":             {"resources", "bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image"},
-	"resources":            {"bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/filedigest", "bootstrap/policy"},
+	"resources":            {"bootstrap/fleet", "bootstrap/transport", "bootstrap/payload", "bootstrap/image", "bootstrap/fetch", "bootstrap/filedigest", "bootstrap/apicert", "bootstrap/policy"},
 	"bootstrap/fleet":      {"bootstrap/transport", "bootstrap/fetch"},
 	"bootstrap/image":      {"bootstrap/fetch"},
+	"bootstrap/apicert":    {},
 	"bootstrap/transport":  {},
 	"bootstrap/fetch":      {},
 	"bootstrap/filedigest": {},
@@ -39,8 +40,8 @@ var layers = map[string][]string{
 	// The host's half, from the top down. The network API is a client of the
 	// daemon, and sandbox knows a runtime only by the contract in machine.
 	"bootstrap/cli":      {"bootstrap/api", "bootstrap/agent", "bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/image", "bootstrap/fetch", "bootstrap/policy", "bootstrap/payload/initbin"},
-	"bootstrap/api":      {"bootstrap/sandbox/control", "bootstrap/guest/wire", "bootstrap/policy"},
-	"bootstrap/agent":    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/image", "bootstrap/payload/initbin"},
+	"bootstrap/api":      {"bootstrap/sandbox/control", "bootstrap/guest/wire", "bootstrap/apicert", "bootstrap/policy"},
+	"bootstrap/agent":    {"bootstrap/apicert", "bootstrap/guest/wire", "bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host", "bootstrap/image", "bootstrap/payload/initbin"},
 	"bootstrap/sandbox":  {"bootstrap/runtimes/machine", "bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/archive", "bootstrap/image", "bootstrap/payload/initbin"},
 	"bootstrap/runtimes": {"bootstrap/egress", "bootstrap/host", "bootstrap/guest/wire", "bootstrap/guest/system", "bootstrap/image", "bootstrap/fetch", "bootstrap/payload/initbin"},
 	"bootstrap/egress":   {"bootstrap/host", "bootstrap/policy"},

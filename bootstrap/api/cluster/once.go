@@ -1,0 +1,83 @@
+//go:build linux
+
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
+)
+
+// createOnce makes one sandbox for an idempotency key, whichever hosts the repeats
+// arrive at. Each daemon sees to that for itself, so the work here is to bring the
+// repeats to the same daemon.
+func (n *Node) createOnce(ctx context.Context, v *view, call Call) (control.Sandbox, error) {
+	key := call.Request.Public.IdempotencyKey
+	labels := map[string]string{}
+	maps.Copy(labels, call.Request.Labels)
+	labels[IdempotencyLabel] = key
+	call.Request.Labels = labels
+
+	first, err := n.holder(ctx, v, call)
+	if err != nil {
+		return control.Sandbox{}, err
+	}
+	if first != nil {
+		return n.start(ctx, v, first, call)
+	}
+	// Repeats that arrive together try the hosts in the same order.
+	hosts := v.shuffled()
+	ranks := map[*host]string{}
+	for _, h := range hosts {
+		ranks[h] = spec.Hash(key + h.Pin)
+	}
+	slices.SortFunc(hosts, func(a, b *host) int { return cmp.Compare(ranks[a], ranks[b]) })
+	made, err := n.place(ctx, v, hosts, call)
+	if err != nil {
+		return made, err
+	}
+	// They still part if a host refuses one and admits the next. The later sandbox then goes.
+	own, _ := v.owner(made.Public.ID)
+	if first, err = n.holder(ctx, v, call); err != nil || first == nil || first == own {
+		return made, err
+	}
+	kill := control.Request{Op: control.OpKill, Target: made.Public.ID, Auth: call.Request.Auth}
+	_, _ = n.Ask(ctx, made.Public.ID, Call{Request: kill}) // nobody has its ID, so at worst it lasts until its deadline
+	return n.start(ctx, v, first, call)
+}
+
+// holder returns the host of the oldest sandbox with the call's idempotency key, or nil.
+func (n *Node) holder(ctx context.Context, v *view, call Call) (*host, error) {
+	lookup := Call{Request: control.Request{Op: control.OpList, Auth: call.Request.Auth,
+		Labels: map[string]string{IdempotencyLabel: call.Request.Public.IdempotencyKey}}}
+	var found []control.Sandbox
+	for hosts := v.shuffled(); ; {
+		hosts = slices.DeleteFunc(hosts, func(h *host) bool { return h.suspect() && h.down() > restartGrace })
+		gathered, silent := n.gather(ctx, v, hosts, lookup)
+		if found = gathered.Sandboxes(); len(found) > 0 {
+			break
+		}
+		if len(silent) == 0 {
+			return nil, nil
+		}
+		// A host whose API answers while its daemon does not may well have the sandbox.
+		if up := slices.IndexFunc(silent, func(h *host) bool { return h.down() == 0 }); up >= 0 {
+			return nil, silent[up].unreachable()
+		}
+		select {
+		case <-time.After(freshFor / 4):
+			hosts = silent
+		case <-ctx.Done():
+			return nil, silent[0].unreachable()
+		}
+	}
+	oldest := slices.MinFunc(found, func(a, b control.Sandbox) int {
+		return cmp.Or(a.Started.Compare(b.Started), cmp.Compare(a.Public.ID, b.Public.ID))
+	})
+	return v.owner(oldest.Public.ID)
+}
