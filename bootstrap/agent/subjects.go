@@ -6,6 +6,7 @@
 package agent
 
 import (
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/apiservice"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/pool"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/profile"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/agent/providerapi"
@@ -30,6 +31,7 @@ func NewReconciler() *reconcile.Reconciler {
 			spec.KindPolicy:     egress.Subject{},
 			spec.KindProfile:    profile.Subject{},
 			spec.KindTenant:     tenant.Subject{},
+			spec.KindAPI:        apiservice.Subject{},
 		}),
 		StopSandboxes:  sandbox.StopAll,
 		StopContainers: containers.StopAll,

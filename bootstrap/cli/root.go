@@ -23,7 +23,7 @@ func Main(version string) int {
 		SilenceErrors: true,
 	}
 	internal := group("agent", "Commands that sandfleet runs for itself",
-		sessionCommand(), daemonCommand(), egressServiceCommand(), runscCommand(), superviseCommand(), cleanCommand())
+		sessionCommand(), daemonCommand(), apiCommand(), egressServiceCommand(), runscCommand(), superviseCommand(), cleanCommand())
 	internal.Hidden = true
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),

@@ -10,6 +10,8 @@ locals {
     [for policy in sandfleet_egress_policy.named : policy.status],
     [for profile in sandfleet_sandbox_profile.this : profile.status],
     [for tenant in sandfleet_tenant.this : tenant.status],
+    sandfleet_tenant.api[*].status,
+    sandfleet_api.this[*].status,
   )
 
   # A resource has no entry for a host that its selector leaves out.
@@ -67,4 +69,9 @@ output "egress_policies" {
     for policy in concat(sandfleet_egress_policy.this, values(sandfleet_egress_policy.named)) :
     policy.name => { ref = policy.ref, rules = { for key in ["mode", "allow", "deny", "requests"] : key => policy[key] } }
   }
+}
+
+output "api" {
+  description = "What a client of the API needs besides its key: `url`, `ca_certificates`, and `env` or `env_without_dns`. Null without `api`."
+  value       = one([for api in sandfleet_api.this : { for name in ["url", "ca_certificates", "env", "env_without_dns"] : name => api[name] }])
 }

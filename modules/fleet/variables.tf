@@ -390,3 +390,32 @@ variable "timeouts" {
   type        = object({ create = optional(string), update = optional(string), delete = optional(string), read = optional(string) })
   default     = null
 }
+
+variable "api" {
+  description = "Turns on the API that E2B's SDKs use, as in `sandfleet_api`. The keys in `api_key_sha256` belong to a tenant named `api`, which has every profile; other teams' keys go in `tenants`. `default_profile` is a key of `images`."
+  type = object({
+    domain           = string
+    api_key_sha256   = optional(list(string))
+    port             = optional(number)
+    host_addresses   = optional(map(string))
+    default_profile  = optional(string)
+    certificate      = optional(string)
+    private_key_file = optional(string)
+  })
+  default = null
+
+  validation {
+    condition     = var.api == null || try(var.api.api_key_sha256, null) != null || anytrue([for tenant in var.tenants : tenant.api_key_sha256 != null])
+    error_message = "Nobody could call the API: set api_key_sha256 here or for a tenant. `sandfleet key` prints a key and its digest."
+  }
+
+  validation {
+    condition     = try(var.api.api_key_sha256, null) == null || !contains(keys(var.tenants), "api")
+    error_message = "api.api_key_sha256 makes a tenant named \"api\", and tenants has one too: rename that one."
+  }
+
+  validation {
+    condition     = try(var.api.default_profile == null ? true : contains(keys(var.images), var.api.default_profile), true)
+    error_message = "default_profile must be a key of images, which has: ${join(", ", keys(var.images))}."
+  }
+}

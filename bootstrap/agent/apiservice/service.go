@@ -31,7 +31,6 @@ const (
 	statusTimeout = 10 * time.Second
 	// restartPatience covers a process that restarts itself, as after an upgrade.
 	restartPatience = 5 * time.Second
-	startPatience   = time.Minute
 )
 
 // unit starts as root only to open the port and to become layout.APIUser, which
@@ -107,10 +106,8 @@ func (c *config) status(ctx context.Context, endpoint, pin string) (status spec.
 	return status, err
 }
 
-func (c *config) checkService(ctx context.Context) error { return c.awaitService(ctx, restartPatience) }
-
-func (c *config) awaitService(ctx context.Context, patience time.Duration) error {
-	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
+func (c *config) checkService(ctx context.Context) error {
+	for deadline := time.Now().Add(restartPatience); ; time.Sleep(20 * time.Millisecond) {
 		status, err := c.status(ctx, c.local(), c.self.Pin)
 		switch {
 		case err == nil && status.Hash == spec.Hash(c.API):
@@ -124,25 +121,31 @@ func (c *config) awaitService(ctx context.Context, patience time.Duration) error
 	}
 }
 
+// startService has a running process read its configuration again, and restarts it only if that fails.
 func (c *config) startService(ctx context.Context) error {
-	_, down := c.status(ctx, c.local(), c.self.Pin)
-	if err := unit().Install(ctx, down != nil); err != nil {
+	if _, err := c.status(ctx, c.local(), c.self.Pin); err == nil && unit().Install(ctx, false) == nil && reload(ctx) == nil && c.checkService(ctx) == nil {
+		return nil
+	}
+	if err := unit().Install(ctx, true); err != nil {
 		listener, listenErr := net.Listen("tcp", net.JoinHostPort(c.ListenAddress, strconv.Itoa(c.Port)))
 		if listenErr != nil {
 			return spec.Fail("open the API's port", listenErr, "Choose another port or listen_address, or stop what listens there.")
 		}
 		return errors.Join(err, listener.Close())
 	}
+	if err := c.checkService(ctx); err != nil {
+		return spec.Fail("start the API", err, readJournal)
+	}
+	return nil
+}
+
+func reload(ctx context.Context) error {
 	conn, err := systemd.Connect(ctx)
 	if err != nil {
 		return err
 	}
 	defer conn.Close()
-	_ = conn.KillUnitWithTarget(ctx, layout.APIService, dbus.Main, int32(syscall.SIGHUP)) // the wait shows a failure
-	if err := c.awaitService(ctx, startPatience); err != nil {
-		return spec.Fail("start the API", err, readJournal)
-	}
-	return nil
+	return conn.KillUnitWithTarget(ctx, layout.APIService, dbus.Main, int32(syscall.SIGHUP))
 }
 
 // checkPeers returns why each peer that does not answer this host does not.

@@ -16,7 +16,7 @@ import (
 )
 
 // removalOrder puts each kind before those that it uses.
-var removalOrder = slices.Concat([]spec.Kind{spec.KindTenant, spec.KindProfile}, spec.RuntimeKinds(), []spec.Kind{spec.KindPolicy, spec.KindCredential, spec.KindImage})
+var removalOrder = slices.Concat([]spec.Kind{spec.KindAPI, spec.KindTenant, spec.KindProfile}, spec.RuntimeKinds(), []spec.Kind{spec.KindPolicy, spec.KindCredential, spec.KindImage})
 
 // Remove takes away what bears the removal's token, and nothing else. Removing
 // the pool takes everything.

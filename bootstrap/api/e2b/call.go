@@ -139,7 +139,10 @@ func (c *call) ask(request control.Request, task *control.Task) (control.Reply, 
 	return c.node.Ask(c.ctx, c.id, cluster.Call{Request: request, Task: task})
 }
 
-func (c *call) guest() wire.Calls { return c.guests(control.Request{Target: c.id, Auth: c.auth}) }
+// guest wakes a sandbox that its owner paused only if it was created with autoResume.
+func (c *call) guest() wire.Calls {
+	return c.guests(control.Request{Target: c.id, Auth: c.auth, Saving: control.Saving{StayPaused: !notesOf(c.sandbox).AutoResume}})
+}
 
 // user is whom the request acts as. E2B's default user is the profile's.
 func (c *call) user() string {

@@ -5,6 +5,7 @@ package e2b
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -48,7 +49,8 @@ type newSandbox struct {
 
 // notes are what this protocol keeps with a sandbox.
 type notes struct {
-	MaskHost string `json:"mask_host,omitempty"`
+	MaskHost   string `json:"mask_host,omitempty"`
+	AutoResume bool   `json:"auto_resume,omitempty"`
 }
 
 func notesOf(sandbox control.Sandbox) (n notes) {
@@ -65,17 +67,31 @@ func create(c *call) error {
 	if err != nil {
 		return err
 	}
-	sandbox, err := c.node.Create(c.ctx, start)
-	if cluster.ReasonOf(err) == control.ReasonNoProfile {
-		return failf(http.StatusNotFound, "template %.100q not found: a template is one of the tenant's profiles, such as %q",
-			start.Request.Target, slices.Sorted(maps.Keys(c.tenant.Profiles)))
-	} else if err != nil {
+	sandbox, err := c.start(start)
+	if err != nil {
 		return err
 	}
-	if sandbox.Profile != start.Request.Target {
-		return failf(http.StatusConflict, "the idempotency key was used for a sandbox of another template")
-	}
 	return c.answer(http.StatusCreated, c.describe(sandbox))
+}
+
+// start takes a template to be a profile if any host has one of that name, and else a snapshot.
+func (c *call) start(start cluster.Call) (control.Sandbox, error) {
+	template := start.Request.Target
+	if snapshotID.MatchString(template) {
+		return c.createFromSnapshot(start)
+	}
+	sandbox, err := c.node.Create(c.ctx, start)
+	if err == nil && sandbox.Profile != template {
+		return sandbox, failf(http.StatusConflict, "the idempotency key was used for a sandbox of another template")
+	}
+	if cluster.ReasonOf(err) == control.ReasonNoProfile {
+		sandbox, err = c.createFromSnapshot(start)
+	}
+	if errors.Is(err, errNoSnapshot) {
+		err = failf(http.StatusNotFound, "template %.100q not found: a template is a snapshot or one of the tenant's profiles, such as %q",
+			template, slices.Sorted(maps.Keys(c.tenant.Profiles)))
+	}
+	return sandbox, err
 }
 
 func (c *call) startCall(settings newSandbox) (cluster.Call, error) {

@@ -32,7 +32,9 @@ func unsupported(what, remedy string) error {
 }
 
 func lacking(remedy string) func(*call) error {
-	return func(c *call) error { return unsupported(fmt.Sprintf("%s %.200s", c.r.Method, c.r.URL.EscapedPath()), remedy) }
+	return func(c *call) error {
+		return unsupported(fmt.Sprintf("%s %.200s", c.r.Method, c.r.URL.EscapedPath()), remedy)
+	}
 }
 
 const (
@@ -62,11 +64,12 @@ var hostStatus = map[control.Reason]int{
 	control.ReasonBadKey: http.StatusUnauthorized, control.ReasonBadToken: http.StatusUnauthorized,
 	control.ReasonNotFound: http.StatusNotFound, control.ReasonEnded: http.StatusNotFound, control.ReasonNoProfile: http.StatusNotFound,
 	control.ReasonInvalid: http.StatusBadRequest, control.ReasonNever: http.StatusBadRequest, control.ReasonConflict: http.StatusConflict,
+	control.ReasonPaused: http.StatusConflict, control.ReasonSecrets: http.StatusBadRequest,
 	control.ReasonQuota: http.StatusTooManyRequests, control.ReasonBusy: http.StatusTooManyRequests,
 	cluster.ReasonUnreachable: http.StatusServiceUnavailable,
 }
 
-var outcomeStatus = map[control.Outcome]int{control.Refused: http.StatusServiceUnavailable, control.Denied: http.StatusForbidden}
+var outcomeStatus = map[control.Outcome]int{control.Refused: http.StatusServiceUnavailable, control.Interrupted: http.StatusServiceUnavailable, control.Denied: http.StatusForbidden}
 
 func failureOf(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
@@ -86,6 +89,8 @@ func failureOf(err error) *failure {
 // a command, and the SDKs know a sandbox that is gone by 502 and by these phrases.
 func atSandbox(err error) error {
 	switch result := control.ResultOf(err); {
+	case result.Reason == control.ReasonPaused:
+		return errPaused
 	case result.Reason == control.ReasonNotFound:
 		return failf(http.StatusBadGateway, "the sandbox was not found")
 	case result.Reason == control.ReasonEnded || result.Outcome == control.Killed || result.Outcome == control.Expired || result.Outcome == control.OutOfMemory:

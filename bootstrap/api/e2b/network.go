@@ -38,13 +38,13 @@ func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet
 	switch {
 	case n.Public != nil && *n.Public && !tenant.PublicPorts:
 		return failf(http.StatusForbidden, "allowPublicTraffic needs public_ports = true on the sandfleet_tenant %q", tenant.Name)
-	case n.Localhost != nil && !*n.Localhost:
+	case isFalse(n.Localhost):
 		return unsupported("hiding the ports of a sandbox's loopback", "")
 	case len(n.MaskHost) > maxHost || !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskHost, portPlaceholder, "1")):
 		return failf(http.StatusBadRequest, "maskRequestHost is not a host name with an optional port")
 	case len(n.Allow)+len(n.Deny)+len(n.Rules) > 0 || allowInternet != nil && !*allowInternet:
 		return unsupported("network rules for one sandbox", "")
 	}
-	start.Request.Public.PrivatePorts = n.Public != nil && !*n.Public
+	start.Request.Public.PrivatePorts = isFalse(n.Public)
 	return nil
 }

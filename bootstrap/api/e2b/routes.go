@@ -2,7 +2,6 @@
 
 package e2b
 
-
 // A Credential is what a route asks of its caller.
 type Credential string
 
@@ -45,6 +44,11 @@ func Routes() []Route {
 		key("POST /v2/sandboxes/{id}/connect", connect),
 		key("POST /sandboxes/{id}/timeout", setTimeout),
 		key("GET /sandboxes/{id}/metrics", metrics),
+		key("POST /sandboxes/{id}/pause", pause),
+		key("POST /sandboxes/{id}/fork", fork),
+		key("POST /sandboxes/{id}/snapshots", createSnapshot),
+		key("GET /snapshots", listSnapshots),
+		key("DELETE /templates/{id}", deleteSnapshot),
 		key("GET /sandboxes/metrics", lacking("")),
 		key("/", lackingByPath),
 

@@ -35,6 +35,10 @@ type description struct {
 	MemoryMiB    int64             `json:"memoryMB"`
 	DiskMiB      int64             `json:"diskSizeMB"`
 	Metadata     map[string]string `json:"metadata"`
+	Lifecycle    struct {
+		OnTimeout  string `json:"onTimeout"`
+		AutoResume bool   `json:"autoResume"`
+	} `json:"lifecycle"`
 	// The SDKs need these two even when they are null.
 	Retention *int64     `json:"pausedRetentionSeconds"`
 	Expires   *time.Time `json:"expiresAt"`
@@ -48,6 +52,16 @@ func (c *call) describe(sandbox control.Sandbox) description {
 	}
 	maps.Copy(d.Metadata, sandbox.Labels)
 	delete(d.Metadata, cluster.IdempotencyLabel)
+	d.Lifecycle.OnTimeout, d.Lifecycle.AutoResume = "kill", notesOf(sandbox).AutoResume
+	if sandbox.Renewal > 0 {
+		d.Lifecycle.OnTimeout = "pause"
+	}
+	if isPaused(sandbox) {
+		d.State = paused
+	}
+	if sandbox.Paused != nil && !sandbox.Paused.Expires.IsZero() {
+		d.Expires = new(clientTime(sandbox.Paused.Expires))
+	}
 	if sandbox.Tokens != nil {
 		d.AccessToken, d.TrafficToken = sandbox.Tokens.Access, sandbox.Tokens.Traffic
 	}
@@ -82,43 +96,24 @@ type timeoutSettings struct {
 	Timeout *int64 `json:"timeout"`
 }
 
-// extend stops at the profile's max_lifetime, since clients call it over and over
+// setTimeout stops at the profile's max_lifetime, since clients call it over and over
 // to keep a sandbox alive. endAt tells them the result.
-func (c *call) extend(timeout *int64, keepLonger bool) (control.Sandbox, error) {
-	life, err := lifetime(timeout)
-	if err != nil {
-		return control.Sandbox{}, err
-	}
-	return cluster.One(c.ask(control.Request{Op: control.OpExtend, Lifetime: life, Clamp: true, KeepLonger: keepLonger}, nil))
-}
-
-func connect(c *call) error {
-	var settings timeoutSettings
-	if err := c.settings(&settings); err != nil {
-		return err
-	}
-	sandbox, err := c.extend(settings.Timeout, true)
-	if err != nil {
-		return err
-	}
-	return c.answer(http.StatusOK, c.describe(sandbox))
-}
-
 func setTimeout(c *call) error {
 	var settings timeoutSettings
 	if err := c.settings(&settings); err != nil {
 		return err
-	}
-	if settings.Timeout == nil {
+	} else if settings.Timeout == nil {
 		return failf(http.StatusBadRequest, "timeout is required")
 	}
-	if _, err := c.extend(settings.Timeout, false); err != nil {
+	life, err := lifetime(settings.Timeout)
+	if err == nil {
+		_, err = c.ask(control.Request{Op: control.OpExtend, Lifetime: life, Clamp: true, Saving: control.Saving{StayPaused: true}}, nil)
+	}
+	if err != nil {
 		return err
 	}
 	return c.answer(http.StatusNoContent, nil)
 }
-
-func health(c *call) error { return c.answer(http.StatusNoContent, nil) }
 
 type metric struct {
 	Time       time.Time `json:"timestamp"`
@@ -142,7 +137,7 @@ func metrics(c *call) error {
 	}
 	since, query := time.Now(), c.r.URL.Query()
 	start, _ := strconv.ParseInt(query.Get("start"), 10, 64)
-	if end, err := strconv.ParseInt(query.Get("end"), 10, 64); before.Usage == nil || start > since.Unix()+recent || err == nil && end < since.Unix()-recent {
+	if end, err := strconv.ParseInt(query.Get("end"), 10, 64); before.Usage == nil || isPaused(before) || start > since.Unix()+recent || err == nil && end < since.Unix()-recent {
 		return c.answer(http.StatusOK, []metric{})
 	}
 	time.Sleep(interval)
@@ -151,7 +146,7 @@ func metrics(c *call) error {
 		return err
 	}
 	now, limits := time.Now(), after.Limits
-	inside, err := c.ask(control.Request{Op: control.OpUse}, &control.Task{Kind: control.TaskUsage})
+	inside, err := c.ask(control.Request{Op: control.OpUse, Saving: control.Saving{StayPaused: true}}, &control.Task{Kind: control.TaskUsage})
 	if err != nil {
 		return err
 	} else if after.Usage == nil || inside.Usage == nil {

@@ -150,3 +150,26 @@ run "one_pool_mixes_runtimes" {
     error_message = "Every host should get the gVisor profile."
   }
 }
+
+run "rejects_an_api_with_no_key" {
+  command = plan
+
+  variables {
+    api = { domain = "sandboxes.example.com" }
+  }
+
+  expect_failures = [var.api]
+}
+
+run "one_variable_turns_the_api_on" {
+  command = plan
+
+  variables {
+    api = { domain = "sandboxes.example.com", port = 8443, api_key_sha256 = [sha256("e2b_00")] }
+  }
+
+  assert {
+    condition     = length(sandfleet_api.this) == 1 && length(sandfleet_tenant.api[0].profiles) == length(var.images)
+    error_message = "The API should have a tenant with every profile."
+  }
+}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/apicert"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/apitest"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
@@ -99,6 +100,7 @@ func TestPlanErrors(t *testing.T) {
 	lab.Require(t)
 	certificate, _ := given(t, "*."+domain)
 	foreign, foreignKey := given(t, "*.example.net")
+	otherKey, _ := apicert.NewKey()
 	resource := func(name, arguments string) string {
 		return fmt.Sprintf("resource \"sandfleet_api\" %q {\n pool = sandfleet_host_pool.test.ref\n name = %[1]q\n %s\n}\n", name, arguments)
 	}
@@ -109,7 +111,7 @@ func TestPlanErrors(t *testing.T) {
 	tf.PlanFails(t, "is not a domain", "is not an IP address", `"certificate" must be specified`)
 	tf.Write(t, base,
 		resource("a", withDomain+fmt.Sprintf("certificate = %q\nprivate_key_wo = %q", foreign, foreignKey)),
-		resource("b", withDomain+fmt.Sprintf("certificate = %q\nprivate_key_wo = %q", certificate, foreignKey)),
+		resource("b", withDomain+fmt.Sprintf("certificate = %q\nprivate_key_wo = %q", certificate, otherKey)),
 		resource("c", withDomain+fmt.Sprintf("certificate = %q", certificate)))
-	tf.PlanFails(t, "not for api."+domain, "does not match", "set private_key_wo or private_key_file")
+	tf.PlanFails(t, "not for api."+domain, "read the private key", "set private_key_wo or private_key_file")
 }

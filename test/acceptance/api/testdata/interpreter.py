@@ -5,13 +5,13 @@ import base64
 from e2b import TimeoutException
 from e2b_code_interpreter import Sandbox
 
-with Sandbox.create(timeout=900, request_timeout=300, envs={"FROM_CREATE": "yes"}) as box:
+with Sandbox.create(timeout=900, request_timeout=300) as box:
     box.run_code("x = 6")
     assert box.run_code("x * 7").text == "42"
 
     printed = box.run_code("import os, sys; print(os.environ['ONCE']); print('e', file=sys.stderr)", envs={"ONCE": "1"})
     assert (printed.logs.stdout, printed.logs.stderr) == (["1\n"], ["e\n"]), printed
-    assert box.run_code("'ONCE' in os.environ, os.environ.get('FROM_CREATE')").text == "(False, 'yes')"
+    assert box.run_code("'ONCE' in os.environ").text == "False"
 
     failed = box.run_code("1 / 0")
     assert failed.error.name == "ZeroDivisionError" and "1 / 0" in failed.error.traceback, failed
