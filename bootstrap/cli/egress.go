@@ -23,7 +23,7 @@ import (
 
 func egressCommand() *cobra.Command {
 	return group("egress", "See and explain where sandboxes connect",
-		egressLogCommand(), egressExplainCommand(), egressSuggestCommand(), egressAttachCommand(), egressDetachCommand())
+		egressLogCommand(), egressExplainCommand(), egressSuggestCommand(), egressNarrowCommand(), egressAttachCommand(), egressDetachCommand())
 }
 
 func egressServiceCommand() *cobra.Command {

@@ -41,6 +41,7 @@ func narrowFlags(cmd *cobra.Command, request *control.Request) {
 	count("memory-mib", "less memory than the profile's, in `MiB`", &request.Limits.MemoryMiB)
 	count("disk-mib", "less disk space than the profile's, in `MiB`", &request.Limits.DiskMiB)
 	count("pids", "a smaller `number` of processes than the profile's", &request.Limits.PIDs)
+	networkRuleFlags(cmd, &request.Network)
 	labelFlag(cmd, request, "label the sandbox")
 	tenantFlag(cmd, request)
 	snapshotFlags(cmd, request)

@@ -135,15 +135,6 @@ func Events(ctx context.Context, q eventlog.Query, each func(eventlog.Event) err
 	return eventlog.Read(ctx, logDir(), q, each)
 }
 
-// Account has the log say now how many events it has dropped, which it would
-// otherwise do some seconds later.
-func Account(ctx context.Context) error {
-	if _, err := ask(ctx, service.AccountAll, reportTimeout); err != nil {
-		return fmt.Errorf("%s: %w", Unit, err)
-	}
-	return nil
-}
-
 // Counters returns each policy's totals of allowed and refused traffic.
 func Counters() (eventlog.Counters, error) { return eventlog.ReadCounters(logDir()) }
 

@@ -6,15 +6,48 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/eventlog"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// ErrUnenforceable means that Narrow refused the rules, and changed nothing.
-var ErrUnenforceable = service.ErrUnenforceable
+// ErrUnenforceable means that a sandbox's rules are malformed, or that the sandbox could get round them.
+var ErrUnenforceable = errors.New("the network rules cannot be enforced")
+
+// CheckRules accepts rules for Narrow. policyName is "" for a sandbox with no network.
+func CheckRules(policyName string, rules spec.NetworkRules) error {
+	narrowing, err := policy.CompileNarrowing(rules)
+	if err != nil {
+		return fmt.Errorf("%w: %w", ErrUnenforceable, err)
+	}
+	deniesDomains, deniesCIDRs := narrowing.Exceptions()
+	if policyName == "" || !deniesDomains && !deniesCIDRs {
+		return nil
+	}
+	text, err := policies().Get(policyName)
+	if err != nil {
+		return err
+	}
+	const remedy = "deny " + spec.AnyAddress + ", and allow what the sandbox needs"
+	switch {
+	case deniesDomains && opensEveryAddress(text):
+		return fmt.Errorf("%w: the egress policy opens every public address, so a denied domain could be reached by its address: %s", ErrUnenforceable, remedy)
+	case deniesCIDRs && text.Network.Proxy != "":
+		return fmt.Errorf("%w: the pool's network.proxy resolves names, so a denied address could be reached by a name: %s", ErrUnenforceable, remedy)
+	}
+	return nil
+}
+
+func opensEveryAddress(p spec.EgressPolicy) bool {
+	return p.Audit || slices.ContainsFunc(p.Allow, func(rule spec.EgressRule) bool {
+		return len(rule.Domains) == 0 && slices.ContainsFunc(rule.CIDRs, func(cidr string) bool { return strings.HasSuffix(cidr, "/0") })
+	})
+}
 
 // Narrow replaces an attachment's own rules, which can only take away from its
 // policy. When it returns, the connections that they deny have been cut.
@@ -26,8 +59,8 @@ func Narrow(ctx context.Context, id string, rules spec.NetworkRules) error {
 	defer cancel()
 	for deadline := time.Now().Add(bootWait); ; time.Sleep(50 * time.Millisecond) {
 		_, err := service.Ask(ctx, theGateway(), service.Narrow, service.Arguments{Sandbox: id, Rules: rules})
-		if err == nil || errors.Is(err, ErrUnenforceable) {
-			return err
+		if err == nil {
+			return nil
 		} else if !errors.Is(err, service.ErrDown) || ctx.Err() != nil || time.Now().After(deadline) {
 			return fmt.Errorf("set the sandbox's network rules: %s: %w", Unit, err)
 		}

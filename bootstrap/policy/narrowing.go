@@ -29,13 +29,13 @@ func CompileNarrowing(rules spec.NetworkRules) (*Narrowing, error) {
 		return nil, nil
 	}
 	if entries := len(rules.Allow) + len(rules.Deny); entries > MaxNarrowingEntries {
-		return nil, fmt.Errorf("the network rules hold %d entries, and the limit is %d: use wider ranges or wildcards", entries, MaxNarrowingEntries)
+		return nil, fmt.Errorf("they hold %d entries, and the limit is %d: use wider ranges or wildcards", entries, MaxNarrowingEntries)
 	}
 	n := &Narrowing{domains: map[string]bool{}, cidrs: map[netip.Prefix]bool{}, closed: len(rules.Deny) == 0}
 	// Allow comes second, so that it wins a tie.
 	for i, text := range slices.Concat(rules.Deny, rules.Allow) {
 		if err := n.add(strings.TrimSpace(text), i >= len(rules.Deny)); err != nil {
-			return nil, fmt.Errorf("in the network rules, %w", err)
+			return nil, err
 		}
 	}
 	return n, nil

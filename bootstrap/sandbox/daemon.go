@@ -168,6 +168,7 @@ var operations = map[control.Op]func(*Daemon, context.Context, *call) error{
 	control.OpList:     (*Daemon).list,
 	control.OpInfo:     (*Daemon).info,
 	control.OpExtend:   (*Daemon).extend,
+	control.OpNetwork:  (*Daemon).setNetwork,
 	control.OpTenant:   (*Daemon).tenant,
 	control.OpEvents:   (*Daemon).events,
 	control.OpRefusals: (*Daemon).refusals,

@@ -190,7 +190,10 @@ func claimFor(c *call, recipe ledger.Recipe, now time.Time) (*control.Claim, err
 	if err != nil {
 		return nil, err
 	}
-	claim := &control.Claim{Name: c.Name, Owner: owner, Started: now, Labels: c.Labels, Public: c.Public}
+	if err := checkNetworkRules(recipe, c.Network); err != nil {
+		return nil, err
+	}
+	claim := &control.Claim{Name: c.Name, Owner: owner, Started: now, Labels: c.Labels, Public: c.Public, Network: c.Network}
 	lifetime, longest := c.Lifetime, recipe.Profile.Limits.MaxLifetime
 	switch tooLong := longest > 0 && lifetime > longest; {
 	case lifetime < 0:

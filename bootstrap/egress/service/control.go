@@ -59,18 +59,11 @@ type Status struct {
 	// Overflowed answers Account: the kernel has dropped reports, of any sandbox, since the last one.
 	Overflowed bool `json:"overflowed,omitempty"`
 
-	Problem       string `json:"problem,omitempty"`
-	Unenforceable bool   `json:"unenforceable,omitempty"`
+	Problem string `json:"problem,omitempty"`
 }
 
 // IsFirstRelease reports whether the service can neither say if it is busy, nor hand connections over.
 func (s Status) IsFirstRelease() bool { return s.Version == 0 }
-
-// problem is an error that the service reported.
-type problem struct{ Status }
-
-func (p problem) Error() string        { return p.Problem }
-func (p problem) Is(target error) bool { return p.Unenforceable && target == ErrUnenforceable }
 
 // ErrDown means that no service listens, as during a restart.
 var ErrDown = errors.New("it is not running")
@@ -94,7 +87,7 @@ func Ask(ctx context.Context, g gateway.Gateway, request Request, arguments Argu
 	case err != nil || json.NewDecoder(conn).Decode(&reply) != nil:
 		return reply, errors.New("it does not answer")
 	case reply.Problem != "":
-		return reply, problem{reply}
+		return reply, errors.New(reply.Problem)
 	case reply.IsFirstRelease() && request.hasArguments():
 		return reply, errors.New("it is from an earlier release: apply the pool again")
 	}
@@ -126,7 +119,7 @@ func (s *Service) serveControl() error {
 		}
 		reply := Status{Version: protocolVersion, Policies: map[string]string{}, Outdated: s.config.Outdated()}
 		if err := s.handle(request, arguments, &reply); err != nil {
-			reply.Problem, reply.Unenforceable = err.Error(), errors.Is(err, ErrUnenforceable)
+			reply.Problem = err.Error()
 		}
 		for name, p := range *s.policies.Load() {
 			reply.Policies[name] = p.hash

@@ -5,19 +5,14 @@ package service
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
 
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/tunnel"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
-
-// ErrUnenforceable means that a sandbox's rules are malformed, or that it could get round them.
-var ErrUnenforceable = errors.New("the sandbox's network rules cannot be enforced")
 
 const narrowingFormat = 1
 
@@ -30,11 +25,8 @@ type narrowingFile struct {
 // narrow replaces a sandbox's own rules, and returns once nothing that they deny is open.
 func (s *Service) narrow(box *sandbox, text spec.NetworkRules) error {
 	narrowing, err := policy.CompileNarrowing(text)
-	if err == nil {
-		err = checkEnforceable(s.policyOf(box), narrowing)
-	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", ErrUnenforceable, err)
+		return err
 	}
 	s.upkeep.Lock()
 	defer s.upkeep.Unlock()
@@ -55,21 +47,6 @@ func (s *Service) narrow(box *sandbox, text spec.NetworkRules) error {
 	}
 	s.cutDenied(box)
 	return errors.Join(saveErr, err, changeErr, s.sweepFlows())
-}
-
-// checkEnforceable refuses a deny entry that would not keep the sandbox from its destination.
-func checkEnforceable(p *livePolicy, narrowing *policy.Narrowing) error {
-	deniesDomains, deniesCIDRs := narrowing.Exceptions()
-	opensEveryAddress := func(port uint16) bool {
-		return p.Decide(policy.Flow{Addr: tunnel.Placeholders.Addr(), Port: port}, policy.Site{}).Allowed
-	}
-	switch {
-	case deniesDomains && (opensEveryAddress(443) || opensEveryAddress(80)):
-		return fmt.Errorf("the egress policy opens every public address, so a denied domain could be reached by its address: deny %s, and allow what the sandbox needs", spec.AnyAddress)
-	case deniesCIDRs && p.proxy != nil:
-		return fmt.Errorf("the pool's network.proxy resolves names, so a denied address could be reached by a name: deny %s, and allow what the sandbox needs", spec.AnyAddress)
-	}
-	return nil
 }
 
 // saveNarrowing needs no free space. It leaves the file cut short then, which

@@ -30,6 +30,7 @@ const (
 	OpList     Op = "list"     // answered with Sandboxes, oldest first
 	OpInfo     Op = "info"     // Target is a sandbox; answered with it in Sandboxes
 	OpExtend   Op = "extend"   // Target is a sandbox, which gets Lifetime from now; answered like OpInfo
+	OpNetwork  Op = "network"  // Target is a sandbox, whose rules become Network; answered like OpInfo
 	OpTenant   Op = "tenant"   // answered with the caller's Tenant
 	OpEvents   Op = "events"   // answered with a stream of the caller's events, a JSON object a line
 	OpRefusals Op = "refusals" // Target is a sandbox, or empty for all of the caller's; answered with a stream of egress refusals
@@ -65,6 +66,8 @@ type Request struct {
 	KeepLonger bool `json:"keep_longer,omitempty"`
 	// Limits narrow the profile's, with OpStart.
 	Limits Narrowing `json:"limits,omitzero"`
+	// Network narrows the profile's egress policy, with OpStart and OpNetwork.
+	Network spec.NetworkRules `json:"network,omitzero"`
 	// Labels are given to the sandbox of OpStart. OpList leaves out the
 	// sandboxes that lack any of them.
 	Labels map[string]string `json:"labels,omitempty"`

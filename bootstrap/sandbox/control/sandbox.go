@@ -57,6 +57,8 @@ type Claim struct {
 	Deadline time.Time         `json:"deadline,omitzero"`
 	Labels   map[string]string `json:"labels,omitempty"`
 	Public   *Public           `json:"public,omitempty"`
+	// Network narrows the profile's egress policy.
+	Network spec.NetworkRules `json:"network,omitzero"`
 
 	// TimePaused is how long it was paused before its last wake. That does not
 	// count towards max_lifetime.

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"net"
 	"strconv"
 	"strings"
@@ -23,13 +22,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
-const (
-	// flushInterval copies verdicts well before the host's egress log, which
-	// all sandboxes share, overwrites them.
-	flushInterval = 30 * time.Second
-	// disorder is how far the lines of that log may be out of order.
-	disorder = 5 * time.Second
-)
+// flushInterval copies verdicts before their feed can fill.
+const flushInterval = 30 * time.Second
 
 // openEvidence starts recording. What came before is the init's own set-up.
 func (s *supervisor) openEvidence() error {
@@ -55,6 +49,9 @@ func (s *supervisor) openEvidence() error {
 	}
 	if err != nil {
 		return err
+	}
+	if recipe.Profile.Policy != nil {
+		s.verdicts.open(string(s.entry.ID))
 	}
 	s.recorder.Store(recorder)
 	s.note(began)
@@ -82,7 +79,7 @@ func (s *supervisor) flushEvidence(ctx context.Context) {
 		return
 	}
 	if s.entry.Recipe.Profile.Policy != nil {
-		if err := errors.Join(egress.Account(ctx), s.verdicts.copy(ctx, string(s.entry.ID), recorder)); err != nil {
+		if err := s.verdicts.copy(ctx, recorder); err != nil {
 			s.note("egress verdicts may be missing: " + err.Error())
 		}
 	}
@@ -107,38 +104,28 @@ func describe(result *control.Result) string {
 	return fmt.Sprintf("%s (limits hit: %s)", result, strings.Join(result.LimitsHit, ", "))
 }
 
-// verdicts remembers how much of the egress log has been copied.
+// verdicts copies the sandbox's events from the gateway. Detach ends the feed.
 type verdicts struct {
-	mu    sync.Mutex
-	since time.Time
-	// seen holds the copied events that are not before since.
-	seen map[eventlog.Event]bool
+	mu   sync.Mutex
+	feed *egress.Feed
+	// err says why there is no feed.
+	err error
 }
 
-func (v *verdicts) copy(ctx context.Context, id string, recorder *evidence.Recorder) error {
+func (v *verdicts) open(id string) { v.feed, v.err = egress.OpenFeed(id) }
+
+func (v *verdicts) copy(ctx context.Context, recorder *evidence.Recorder) error {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if v.seen == nil {
-		v.seen = map[eventlog.Event]bool{}
+	if v.err != nil {
+		return v.err
 	}
-	settled := time.Now().Add(-disorder)
-	err := egress.Events(ctx, eventlog.Query{Sandbox: id, Since: v.since}, func(e eventlog.Event) error {
-		if !v.seen[e] {
-			v.seen[e] = true
-			recorder.Record(verdictEvent(e))
-		}
-		return nil
-	})
-	if err == nil {
-		v.since = settled
-		maps.DeleteFunc(v.seen, func(e eventlog.Event, _ bool) bool { return e.Time.Before(settled) })
-	}
-	return err
+	return v.feed.Read(ctx, func(e eventlog.Event) { recorder.Record(verdictEvent(e)) })
 }
 
 func verdictEvent(e eventlog.Event) machine.Event {
 	if e.Kind == eventlog.Dropped {
-		return machine.Event{Time: e.Time, Kind: machine.EventDropped, Count: e.Count, Detail: "over the egress log's rate"}
+		return machine.Event{Time: e.Time, Kind: machine.EventDropped, Count: e.Count, Detail: cmp.Or(e.Reason, "over the egress log's rate")}
 	}
 	event := machine.Event{Time: e.Time, Kind: machine.EventEgress, Verdict: string(e.Verdict), Address: e.Name}
 	event.Detail = fmt.Sprintf("%s %s", e.Protocol, e.Kind)

@@ -76,6 +76,10 @@ func (realHost) Enclose(ctx context.Context, entry ledger.Entry, config *machine
 	} else if err != nil {
 		return e, spec.Fail("connect the sandbox", err, "")
 	}
+	// A service, or a restored workload, runs before the sandbox is handed over.
+	if err := EnforceNetworkRules(ctx, entry.ID, false); err != nil {
+		return e, err
+	}
 	config.Netns, config.Link = e.network.path(), e.network.link
 	config.Start, config.CgroupsPath = e.Start, e.OCIPath()
 	return e, nil

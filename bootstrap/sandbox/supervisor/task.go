@@ -123,6 +123,11 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 	if err := s.guest.limitCPU(s.guest.limits.CPUs()); err != nil {
 		return err
 	}
+	if s.entry.Claim == nil { // it was warm when it was attached
+		if err := EnforceNetworkRules(ctx, s.entry.ID, false); err != nil {
+			return err
+		}
+	}
 	for _, secret := range task.Secrets {
 		s.secretValues = append(s.secretValues, secret.Value)
 		if err := s.guest.client.AddSecret(ctx, secret); err != nil {
