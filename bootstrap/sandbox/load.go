@@ -6,6 +6,7 @@ import (
 	"context"
 	"maps"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -42,7 +43,7 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 	}
 	for name, size := range snapshotMiB(d.roster, saved) {
 		if tenant, known := load.Tenants[name]; known {
-			tenant.SnapshotMiB = size
+			tenant.SnapshotMiB, tenant.OnDisk = size, onDisk(d.roster, saved, func(e ledger.Entry) bool { return e.Claim.Tenant == name })
 			load.Tenants[name] = tenant
 		}
 	}
@@ -53,12 +54,7 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == recipe.Name })
 		profile.Running = len(own.where((*tracked).inUse))
 		profile.Warm = len(own.where(func(t *tracked) bool { return t.state == warm }))
-		profile.Paused = len(own.where(func(t *tracked) bool { return t.state == paused }))
-		for _, record := range saved {
-			if record.Profile == recipe.Name && !record.ForFork {
-				profile.Snapshots++
-			}
-		}
+		profile.OnDisk = onDisk(d.roster, saved, func(e ledger.Entry) bool { return e.Recipe.OfProfile(recipe.Name, recipe.Token) })
 		if !load.Capacity.Drained && profile.Fault == "" {
 			profile.Fits, _ = free.holds(needs(recipe))
 		}
@@ -95,4 +91,14 @@ func (d *Daemon) tenantLoadsLocked(tenants map[string]spec.Tenant, usage map[*tr
 		loads[name] = load
 	}
 	return loads
+}
+
+func onDisk(sandboxes roster, saved []snapshot.Record, matches func(ledger.Entry) bool) spec.OnDisk {
+	count := spec.OnDisk{Paused: len(sandboxes.where(func(t *tracked) bool { return t.state == paused && matches(t.Entry) }))}
+	for _, record := range saved {
+		if !record.ForFork && matches(record.Entry) {
+			count.Snapshots++
+		}
+	}
+	return count
 }

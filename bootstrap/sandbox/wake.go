@@ -119,7 +119,7 @@ func staysPaused(err error) error {
 // currentRecipe finds a recipe's profile as it is today, under any name.
 func currentRecipe(old ledger.Recipe) (ledger.Recipe, error) {
 	recipes, err := readRecipes()
-	i := slices.IndexFunc(recipes, func(r ledger.Recipe) bool { return r.Token == old.Token })
+	i := slices.IndexFunc(recipes, func(r ledger.Recipe) bool { return r.Token == old.Token && r.Token != "" })
 	if i < 0 { // an import changes the token
 		i = slices.IndexFunc(recipes, func(r ledger.Recipe) bool { return r.Name == old.Name })
 	}

@@ -114,9 +114,7 @@ type ProfileLoad struct {
 	Warm       int    `json:"warm"`
 	ColdStarts Timing `json:"cold_starts"`
 	WarmStarts Timing `json:"warm_starts"`
-	// Paused and Snapshots count what is on disk.
-	Paused    int `json:"paused"`
-	Snapshots int `json:"snapshots"`
+	OnDisk
 	// Refusals counts callers that were turned away, by reason.
 	Refusals map[string]int64 `json:"refusals,omitempty"`
 }
@@ -125,11 +123,18 @@ type ProfileLoad struct {
 type TenantLoad struct {
 	Running  int   `json:"running"`
 	Reserved Shape `json:"reserved"`
+	OnDisk
 	// SnapshotMiB is the disk that its paused sandboxes and snapshots take.
 	SnapshotMiB int64 `json:"snapshot_mib"`
 	// Usage also has the CPU time of the sandboxes that have ended since the
 	// daemon started, so that it does not fall.
 	Usage
+}
+
+// OnDisk counts what holds no memory.
+type OnDisk struct {
+	Paused    int `json:"paused"`
+	Snapshots int `json:"snapshots"`
 }
 
 // Timing sums up how long something took.

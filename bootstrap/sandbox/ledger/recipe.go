@@ -64,3 +64,9 @@ func RecipeOf(record spec.Record) (Recipe, error) {
 func (r Recipe) Same(other Recipe) bool {
 	return r.Name == other.Name && r.Proved.Equal(other.Proved) && r.Profile.Limits == other.Profile.Limits
 }
+
+// OfProfile says whether the recipe comes from a profile, which keeps its token
+// through a rename and its name through an import.
+func (r Recipe) OfProfile(name, token string) bool {
+	return r.Name == name || r.Token == token && token != ""
+}

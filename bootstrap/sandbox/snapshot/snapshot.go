@@ -162,7 +162,7 @@ func RemoveProfile(name, token string) error {
 	var problems []error
 	for _, kind := range []Kind{Paused, Saved} {
 		for _, r := range kind.All() {
-			if recipe := r.Entry.Recipe; recipe.Token == token || recipe.Name == name {
+			if r.Entry.Recipe.OfProfile(name, token) {
 				problems = append(problems, kind.Remove(r.ID))
 			}
 		}
