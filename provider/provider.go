@@ -39,6 +39,7 @@ func (p *Provider) Metadata(_ context.Context, _ provider.MetadataRequest, resp 
 func (p *Provider) Schema(_ context.Context, _ provider.SchemaRequest, resp *provider.SchemaResponse) {
 	attributes := sshAttributes()
 	attributes["registry_auth"] = registryAuthAttribute()
+	attributes["proxy_password"] = proxyPasswordAttribute()
 	resp.Schema = schema.Schema{
 		MarkdownDescription: "Turns Linux machines that you can reach over SSH into a fleet that runs untrusted code in gVisor or Firecracker.",
 		Attributes:          attributes,
@@ -49,6 +50,8 @@ func (p *Provider) Schema(_ context.Context, _ provider.SchemaRequest, resp *pro
 func (p *Provider) Configure(ctx context.Context, req provider.ConfigureRequest, resp *provider.ConfigureResponse) {
 	ssh, diags := sshConfig(ctx, req.Config)
 	resp.Diagnostics.Append(diags...)
+	password, diags := proxyPassword(ctx, req.Config)
+	resp.Diagnostics.Append(diags...)
 	auths, diags := registryAuth(ctx, req.Config)
 	if resp.Diagnostics.Append(diags...); resp.Diagnostics.HasError() {
 		return
@@ -58,7 +61,7 @@ func (p *Provider) Configure(ctx context.Context, req provider.ConfigureRequest,
 		resp.Diagnostics.AddError("Invalid SSH settings", err.Error())
 		return
 	}
-	shared := &resources.Shared{Fleet: fleet.New(dialer, payload.Agents{}, logProgress), RegistryAuth: auths}
+	shared := &resources.Shared{Fleet: fleet.New(dialer, payload.Agents{}, logProgress), RegistryAuth: auths, ProxyPassword: password}
 	p.replaceFleet(shared.Fleet)
 	resp.ResourceData, resp.DataSourceData = shared, shared
 }

@@ -75,6 +75,9 @@ func (m *policyModel) Goal(s *step, prior *policyModel) (fleet.Goal, error) {
 	}
 	want := m.spec(s.pool.Network, files)
 	goal := fleet.Goal{Identity: want, Spec: want}
+	if want.Network.Proxy != "" {
+		goal.Secrets = spec.ProxySecrets{Password: s.ProxyPassword}
+	}
 	if now, err := policy.Compile(want); prior != nil && err == nil {
 		// With an unchanged ref this apply catches up on hosts that were missed
 		// or have drifted, and those may be enforcing anything.

@@ -143,10 +143,17 @@ func networkAttribute() schema.Attribute {
 		MarkdownDescription: "The network between sandboxes and their gateway, on hosts that have an egress policy.",
 		Attributes: map[string]schema.Attribute{
 			"subnet": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseSubnet),
-				MarkdownDescription: fmt.Sprintf("IPv4 range that must not overlap a route of the hosts. Defaults to `%s`.", spec.DefaultSubnet)},
+				MarkdownDescription: fmt.Sprintf("IPv4 range that must not overlap a route of the hosts. Defaults to `%s`; a host that already uses `%s` keeps that.",
+					spec.DefaultSubnet, spec.FormerDefaultSubnet)},
 			"dns_servers": schema.ListAttribute{Optional: true, ElementType: types.StringType,
 				Validators:          []validator.List{listvalidator.NoNullValues(), listvalidator.ValueStringsAre(parsed(spec.ParseDNSServer)...)},
 				MarkdownDescription: "Servers that resolve allowed names. Defaults to each host's own."},
+			"proxy": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseNetworkProxy),
+				MarkdownDescription: "An HTTP proxy, such as `http://USER@proxy.example.com:3128`, through which connections to allowed names leave, with CONNECT. " +
+					"Its password is the provider's `proxy_password`. See [company networks](../guides/egress.md#company-networks)."},
+			"no_proxy": schema.ListAttribute{Optional: true, ElementType: types.StringType,
+				Validators:          []validator.List{listvalidator.NoNullValues(), listvalidator.ValueStringsAre(parsed(spec.ParseNoProxy)...)},
+				MarkdownDescription: "Names that hosts resolve and reach without `proxy`. `example.com` includes the names below it, and `*.example.com` is only those."},
 		},
 	}
 }

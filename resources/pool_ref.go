@@ -89,6 +89,8 @@ type rolloutModel struct {
 type networkModel struct {
 	Subnet     *string  `tfsdk:"subnet"`
 	DNSServers []string `tfsdk:"dns_servers"`
+	Proxy      *string  `tfsdk:"proxy"`
+	NoProxy    []string `tfsdk:"no_proxy"`
 }
 
 // readPool decodes a pool's ref. A host key that is still unknown counts as unset.
@@ -132,6 +134,12 @@ func readNetwork(ctx context.Context, value attr.Value, diags *diag.Diagnostics)
 	}
 	for _, server := range model.DNSServers {
 		network.DNSServers = append(network.DNSServers, clean(spec.ParseDNSServer, &server).String())
+	}
+	if proxy := clean(spec.ParseNetworkProxy, model.Proxy); proxy != nil {
+		network.Proxy = proxy.String()
+		for _, name := range model.NoProxy {
+			network.NoProxy = append(network.NoProxy, clean(spec.ParseNoProxy, &name))
+		}
 	}
 	return network
 }

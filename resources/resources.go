@@ -43,6 +43,8 @@ type Shared struct {
 	Fleet *fleet.Fleet
 	// RegistryAuth is by registry host.
 	RegistryAuth map[string]spec.RegistryAuth
+	// ProxyPassword is for a pool's network.proxy.
+	ProxyPassword string
 
 	// newPools holds the hosts of each pool that this plan creates, by its name.
 	newPools sync.Map

@@ -139,6 +139,9 @@ func startFrom(t *tracked, from *snapshot.Record, c *call) error {
 			profile.Policy = policy
 		}
 		t.Claim.Owner, t.Claim.SecretsOnDisk = from.Owner, from.Entry.Claim.SecretsOnDisk
+		if t.Claim.Network.IsZero() {
+			t.Claim.Network = from.Entry.Claim.Network
+		}
 	}
 	if why := misfit(*from, *profile); why != "" && !c.Export {
 		return invalid("snapshot %q does not fit profile %q: %s", cmp.Or(from.Name, from.ID), t.Recipe.Name, why)

@@ -60,7 +60,7 @@ func ParseNoProxy(text string) (string, error) {
 	switch address, _, _ := strings.Cut(text, "/"); {
 	case net.ParseIP(address) != nil:
 		return "", fmt.Errorf("%q is an address: list only names, since what a CIDR rule allows never uses the proxy", text)
-	case name == "" || strings.ContainsFunc(name, outsideName) || text == "*"+name:
+	case name == "" || len(name) > 253 || strings.ContainsFunc(name, outsideName) || text == "*"+name:
 		return "", fmt.Errorf(`%q is not a domain: give each its own element, as in ["corp.example.com", "*.example.net"]`, text)
 	}
 	return text, nil

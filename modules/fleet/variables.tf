@@ -352,10 +352,12 @@ variable "tenants" {
 }
 
 variable "network" {
-  description = "The range between sandboxes and their gateway, and the servers that resolve allowed names."
+  description = "The range between sandboxes and their gateway, the servers that resolve allowed names, and a proxy through which they are reached."
   type = object({
     subnet      = optional(string)
     dns_servers = optional(list(string))
+    proxy       = optional(string)
+    no_proxy    = optional(list(string))
 
     cidr = optional(string), dns = optional(list(string)), dns_server = optional(list(string)), nameservers = optional(list(string)) # misspellings
   })
