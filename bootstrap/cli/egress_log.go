@@ -55,7 +55,7 @@ func idOfName(ctx context.Context, name string) string {
 func egressLogCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "log [POLICY]",
-		Short:             "Show allowed and refused lookups and connections",
+		Short:             "Show allowed and refused lookups, connections and requests",
 		Long:              "Show allowed and refused lookups and connections. Anyone but root sees only\nwhat was refused to their own sandboxes.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeFirst(policyNames),
@@ -99,6 +99,8 @@ func printEgressEvent(w io.Writer, e eventlog.Event) error {
 		what, why = fmt.Sprint(e.Count, " events"), "over the sandbox's log rate"
 	case e.Kind == eventlog.Lookup:
 		what += " " + e.Protocol
+	case e.Kind == eventlog.Request:
+		what = e.Destination().String()
 	case e.Port == 0:
 		what = cmp.Or(e.Name, e.Address.String()) + "/" + e.Protocol
 	default:
@@ -118,6 +120,7 @@ func egressSuggestCommand() *cobra.Command {
 		Short: "Print the smallest allow list for the traffic in the log",
 		Long: `Print, as HCL, the smallest allow list that covers every connection that this
 host's log shows as let through. Run your workloads under mode = "audit" first.
+For names in the policy's requests, it also prints each method and path.
 The list holds whatever they did, wanted or not: read it before you commit it.`,
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeFirst(policyNames),
@@ -130,10 +133,13 @@ The list holds whatever they did, wanted or not: read it before you commit it.`,
 			return err
 		}
 		var flows []policy.Flow
+		var requests []policy.Sent
 		var dropped uint64
 		err = egress.Events(cmd.Context(), query, func(e eventlog.Event) error {
 			if protocols, _ := policy.ParseProtocols(e.Protocol); e.Verdict != eventlog.Refused && e.Kind == eventlog.Connection && len(protocols) == 1 {
 				flows = append(flows, policy.Flow{Name: e.Name, Unnamed: e.Unnamed, Addr: e.Address, Protocol: protocols[0], Port: e.Port})
+			} else if e.Verdict != eventlog.Refused && e.Kind == eventlog.Request {
+				requests = append(requests, policy.Sent{Destination: e.Destination(), Credential: e.Credential})
 			} else if e.Verdict != eventlog.Refused {
 				dropped += e.Count
 			}
@@ -148,11 +154,12 @@ The list holds whatever they did, wanted or not: read it before you commit it.`,
 		for _, name := range policy.Unresolved(flows) {
 			cmd.PrintErrf("sandfleet: %s was used only without TCP, so this list has its address: add a domain rule for it to resolve\n", name)
 		}
-		rules := policy.Suggest(flows)
+		rules, requestRules := policy.Suggest(flows), policy.SuggestRequests(requests)
 		if *asJSON {
-			return printJSON(cmd.OutOrStdout(), map[string]any{"format": jsonFormat, "allow": append([]spec.EgressRule{}, rules...)})
+			return printJSON(cmd.OutOrStdout(), map[string]any{"format": jsonFormat,
+				"allow": append([]spec.EgressRule{}, rules...), "requests": append([]spec.RequestRule{}, requestRules...)})
 		}
-		_, err = io.WriteString(cmd.OutOrStdout(), policy.HCL(rules))
+		_, err = io.WriteString(cmd.OutOrStdout(), policy.HCL(rules)+policy.RequestsHCL(requestRules))
 		return err
 	}
 	return cmd

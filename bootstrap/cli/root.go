@@ -23,14 +23,14 @@ func Main(version string) int {
 		SilenceErrors: true,
 	}
 	internal := group("agent", "Commands that sandfleet runs for itself",
-		sessionCommand(), daemonCommand(), apiCommand(), egressServiceCommand(), runscCommand(), superviseCommand(), cleanCommand())
+		sessionCommand(), daemonCommand(), apiCommand(), egressServiceCommand(), inspectServiceCommand(), runscCommand(), superviseCommand(), cleanCommand())
 	internal.Hidden = true
 	root.AddCommand(
 		runCommand(), createCommand(), execCommand(), cpCommand(), psCommand(), killCommand(), evidenceCommand(),
 		commandsCommand(), logsCommand(), waitCommand(), attachCommand(), signalCommand(), dialCommand(), forwardCommand(),
 		extendCommand(), topCommand(), eventsCommand(), drainCommand(), undrainCommand(), keyCommand(),
 		pauseCommand(), resumeCommand(), forkCommand(), snapshotCommand(),
-		egressCommand(),
+		egressCommand(), credentialCommand(),
 		imageCommand(),
 		statusCommand(), capacityCommand(), uninstallCommand(),
 		internal,

@@ -22,15 +22,17 @@ import (
 
 // startFlags belong to the commands that start a sandbox.
 type startFlags struct {
-	name    string
-	secrets []string
-	request control.Request
+	name        string
+	secrets     []string
+	credentials []string
+	request     control.Request
 }
 
 func (f *startFlags) register(cmd *cobra.Command) {
 	narrowFlags(cmd, &f.request)
 	cmd.Flags().StringVar(&f.name, "name", "", "a `name` to use in place of the ID")
 	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "put a file in the sandbox's memory as "+wire.SecretsDir+"/NAME (`NAME=FILE`, repeatable)")
+	cmd.Flags().StringArrayVar(&f.credentials, "credential", nil, "have the gateway use this value of a credential for the sandbox, which never sees it (`NAME=FILE`, repeatable)")
 }
 
 func (f *startFlags) build(profile string) (control.Request, control.Task, error) {
@@ -49,7 +51,9 @@ func (f *startFlags) build(profile string) (control.Request, control.Task, error
 			return request, task, misuse(fmt.Errorf("--secret: %w", err))
 		}
 	}
-	return request, task, nil
+	var err error
+	task.Credentials, err = readCredentials(f.credentials)
+	return request, task, err
 }
 
 func isSecretName(name string) bool {
@@ -77,23 +81,32 @@ func readSecret(flag string) (wire.Secret, error) {
 	if !isSecretName(name) || path == "" {
 		return wire.Secret{}, misuse(errors.New("--secret takes NAME=FILE, with a name of letters, digits, '_', '.' and '-'"))
 	}
-	// A shell leaves a tilde alone in the middle of a word.
-	if rest, ok := strings.CutPrefix(path, "~/"); ok && os.Getenv("HOME") != "" {
-		path = filepath.Join(os.Getenv("HOME"), rest)
-	}
 	var value []byte
-	file, err := os.Open(path)
-	if err == nil {
-		defer file.Close()
+	err := readSecretFile(path, func(file io.Reader) (err error) {
 		value, err = io.ReadAll(io.LimitReader(file, wire.MaxSecret+1))
-	}
+		return err
+	})
 	if err != nil {
-		return wire.Secret{}, fmt.Errorf("read the file of --secret %s: %w", name, withoutPath(err))
+		return wire.Secret{}, fmt.Errorf("read the file of --secret %s: %w", name, err)
 	}
 	if len(value) > wire.MaxSecret {
 		return wire.Secret{}, fmt.Errorf("the file of --secret %s is larger than %d bytes", name, wire.MaxSecret)
 	}
 	return wire.Secret{Name: name, Value: value}, nil
+}
+
+// readSecretFile leaves the path out of its errors.
+func readSecretFile(path string, read func(io.Reader) error) error {
+	// A shell leaves a tilde alone in the middle of a word.
+	if rest, ok := strings.CutPrefix(path, "~/"); ok && os.Getenv("HOME") != "" {
+		path = filepath.Join(os.Getenv("HOME"), rest)
+	}
+	file, err := os.Open(path)
+	if err == nil {
+		defer file.Close()
+		err = read(file)
+	}
+	return withoutPath(err)
 }
 
 // processFlags belong to the commands that run a process.

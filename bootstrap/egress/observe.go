@@ -6,6 +6,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/service"
@@ -39,6 +40,9 @@ func (Subject) Observe(ctx context.Context, record spec.Record) []string {
 	}
 	if host.loaded != nil && host.loaded[record.Name] != hash {
 		differences = append(differences, "the gateway's nftables rules are not for this version of the policy")
+	}
+	if len(want.Requests) > 0 {
+		differences = append(differences, credential.Differences(ctx, record.Name)...)
 	}
 	if host.lockedFirewall != nil && needsForwarding(want) {
 		differences = append(differences, spec.AsFailure(host.lockedFirewall).Cause)

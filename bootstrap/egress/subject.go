@@ -49,7 +49,9 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 		return spec.Result{}, spec.Fail("store the policy", err, "")
 	}
 	job.Progress("loading the filter")
-	if err := cmp.Or(enforce(ctx), overlap); err != nil {
+	// The proxy is ready before the service hands it a connection. If it fails, the rules still take effect.
+	inspection := syncInspection(ctx, want)
+	if err := cmp.Or(enforce(ctx), inspection, overlap); err != nil {
 		return spec.Result{}, err
 	}
 	// The kernel and the service have both confirmed the policy, so a host that is full needs no more proof.
@@ -63,7 +65,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 			return spec.Result{}, err
 		}
 	}
-	return spec.Result{}, checkProxy(ctx, want.Network)
+	return resultOf(want), checkProxy(ctx, want.Network)
 }
 
 // Restricts implements subject.Restrictor.
@@ -89,14 +91,15 @@ func (Subject) Remove(ctx context.Context, record spec.Record) error {
 	if err := policies().Remove(record.Name); err != nil {
 		return err
 	}
+	inspection := syncInspection(ctx, spec.EgressPolicy{})
 	remaining, err := policies().All()
 	if err != nil {
 		return err
 	}
 	if len(remaining) == 0 {
-		return uninstall(ctx)
+		return errors.Join(inspection, uninstall(ctx))
 	}
-	return enforce(ctx)
+	return errors.Join(inspection, enforce(ctx))
 }
 
 // Sweep implements subject.Sweeper.

@@ -50,7 +50,7 @@ func (t table) name(id uint32) string {
 // allowSudo lets u use sudo without a password, also if sudo is installed later.
 // It is best effort: a profile may have mounted these files read-only.
 func allowSudo(u user) {
-	rules := fmt.Sprintf("Defaults env_keep += %q\n#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", strings.Join(trustVariables, " "), u.uid)
+	rules := fmt.Sprintf("Defaults env_keep += %q\n#%d ALL=(ALL:ALL) NOPASSWD: ALL\n", strings.Join(wire.TrustVariables, " "), u.uid)
 	_ = os.MkdirAll("/etc/sudoers.d", 0o755)
 	_ = os.WriteFile("/etc/sudoers.d/sandfleet", []byte(rules), 0o440)
 

@@ -11,8 +11,6 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
 
-var trustVariables = wire.TrustVariables
-
 // trust writes added.pem, which holds the certificates, and bundle.pem, which
 // holds the image's roots as well. A variable that the image, the profile or
 // the caller set has its file added to the bundle, and then names the bundle.

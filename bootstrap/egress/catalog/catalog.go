@@ -20,6 +20,10 @@ import (
 // Catalog is a directory with a file for each policy.
 type Catalog struct{ Dir string }
 
+// requestsFormat marks a policy that has requests. A release that would ignore
+// them cannot read it, and so refuses its sandboxes everything.
+const requestsFormat = 2
+
 type file struct {
 	Format int `json:"format"`
 	spec.EgressPolicy
@@ -35,7 +39,11 @@ func (c Catalog) Has(name string) bool {
 
 // Save adds or replaces a policy.
 func (c Catalog) Save(name string, p spec.EgressPolicy) error {
-	return store.WriteJSONWithSpare(c.path(name), file{spec.Format, p}, 0o644)
+	format := spec.Format
+	if len(p.Requests) > 0 {
+		format = requestsFormat
+	}
+	return store.WriteJSONWithSpare(c.path(name), file{format, p}, 0o644)
 }
 
 // Remove deletes a policy, if it is there.
@@ -45,7 +53,7 @@ func (c Catalog) Remove(name string) error { return store.RemoveWithSpare(c.path
 func (c Catalog) Get(name string) (spec.EgressPolicy, error) {
 	var f file
 	err := store.ReadJSON(c.path(name), &f)
-	if err == nil && f.Format > spec.Format {
+	if err == nil && f.Format > requestsFormat {
 		err = spec.NewerFormat(f.Format)
 	}
 	if err != nil {

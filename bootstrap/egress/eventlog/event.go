@@ -7,6 +7,8 @@ package eventlog
 import (
 	"net/netip"
 	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 )
 
 // Format is the version of Event and Counters.
@@ -19,6 +21,8 @@ type Kind string
 const (
 	Lookup     Kind = "lookup"
 	Connection Kind = "connection"
+	// Request is one HTTP request to a name in the policy's requests.
+	Request Kind = "request"
 	// Dropped stands in for Count events that were over the sandbox's log rate.
 	Dropped Kind = "dropped"
 )
@@ -34,7 +38,7 @@ const (
 	Audited Verdict = "audited"
 )
 
-// Event is one line of the log. Name comes from the sandbox, but is printable ASCII.
+// Event is one line of the log. Name, Method and Path come from the sandbox, but are printable ASCII.
 type Event struct {
 	Format   int        `json:"format"`
 	Time     time.Time  `json:"time"`
@@ -45,12 +49,24 @@ type Event struct {
 	Name     string     `json:"name,omitempty"`
 	Address  netip.Addr `json:"address,omitzero"`
 	Port     uint16     `json:"port,omitempty"`
-	Protocol string     `json:"protocol,omitempty"` // of a lookup: the record type
+	Protocol string     `json:"protocol,omitempty"` // of a lookup: the record type; of a request: http or https
+	// Method and Path are a request's. Credential names the one that it got.
+	Method     string `json:"method,omitempty"`
+	Path       string `json:"path,omitempty"`
+	Credential string `json:"credential,omitempty"`
 	// Unnamed marks a connection that carried no name; Name is what the sandbox had looked up.
 	Unnamed bool   `json:"unnamed,omitempty"`
 	Rule    string `json:"rule,omitempty"`
 	Reason  string `json:"reason,omitempty"`
 	Count   uint64 `json:"count,omitempty"`
+}
+
+// Destination returns what an event of the kind Request is about.
+func (e Event) Destination() policy.Destination {
+	return policy.Destination{
+		Flow:    policy.Flow{Name: e.Name, Addr: e.Address, Port: e.Port},
+		Request: policy.Request{Method: e.Method, Path: e.Path, Plain: e.Protocol == "http"},
+	}
 }
 
 // Counters are running totals since the first policy was installed.

@@ -79,6 +79,7 @@ func (f *Filter) Reset(addresses gateway.AddressPlan, host []netip.Prefix) error
 	}
 	c.Set(dispatchMap(policies))
 	c.Set(dispatchMap(diverts))
+	c.Set(dispatchMap(watches))
 	for _, name := range []string{"discovery", "lookups", "holds", "openings", "logged_allowed", "logged_refused", unloggedAllowed, unloggedRefused} {
 		c.Set(meter(name))
 	}
@@ -169,6 +170,8 @@ func (f *Filter) addDivert() {
 	for _, family := range nft.Families {
 		f.conn.Append(choose, nft.All(nft.First, nft.TCP, family.Destination().AfterInIndex().In(grantSet(family).Name), nft.Goto("granted")))
 	}
+	// On a policy's watched ports the name can matter at any address.
+	f.conn.Append(choose, nft.All(nft.First, nft.TCP, nft.InGroup.Dispatch(watches)))
 	divert := f.conn.AddChain(&nftables.Chain{
 		Table: table, Name: "divert", Type: nftables.ChainTypeNAT,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,

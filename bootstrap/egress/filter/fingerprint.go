@@ -43,7 +43,7 @@ func (f *Filter) Fingerprint() (string, error) {
 	}
 	for _, set := range sets {
 		name := set.Text(unix.NFTA_SET_NAME)
-		if name != policies && name != diverts && !strings.HasPrefix(name, versions) {
+		if name != policies && name != diverts && name != watches && !strings.HasPrefix(name, versions) {
 			continue
 		}
 		elements, err := f.conn.List(unix.NFT_MSG_GETSETELEM, table.Family, set.Text(unix.NFTA_SET_TABLE), name)

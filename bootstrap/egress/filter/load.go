@@ -21,6 +21,7 @@ import (
 const (
 	policies = "policies"
 	diverts  = "diverts"
+	watches  = "watches"
 	versions = "rules/"
 )
 
@@ -48,7 +49,8 @@ func (f *Filter) Load(name string, p *policy.Policy) error {
 		divert = append(divert, nft.Jump(version+"open"))
 	}
 	divert = append(divert, f.portRules(nft.TCP, flat.Named, version+"named", nft.Goto(holdChain))...)
-	for dispatch, rules := range map[string][]nft.Rule{policies: {nft.Goto(version + "open")}, diverts: divert} {
+	watch := append([]nft.Rule{nft.All(local, nft.Return)}, f.portRules(nft.TCP, flat.Watched, version+"watched", nft.Goto(holdChain))...)
+	for dispatch, rules := range map[string][]nft.Rule{policies: {nft.Goto(version + "open")}, diverts: divert, watches: watch} {
 		chain := f.conn.AddChain(&nftables.Chain{Table: table, Name: dispatch + "/" + name})
 		f.conn.FlushChain(chain)
 		f.conn.Append(chain, rules...)
@@ -158,7 +160,7 @@ func (f *Filter) portRules(protocol nft.Rule, ports policy.Ports, set string, ac
 
 // Unload removes a policy that was loaded. Its sandboxes are then refused everything.
 func (f *Filter) Unload(name string) error {
-	for _, dispatch := range []string{policies, diverts} {
+	for _, dispatch := range []string{policies, diverts, watches} {
 		f.conn.Delete(dispatchMap(dispatch), nftables.SetElement{Key: nft.Native(gateway.Group(name))})
 		f.conn.DelChain(&nftables.Chain{Table: table, Name: dispatch + "/" + name})
 	}

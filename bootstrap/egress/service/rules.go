@@ -13,9 +13,10 @@ import (
 // livePolicy is a policy with its pool's network settings.
 type livePolicy struct {
 	*policy.Policy
-	hash    string
-	servers []string
-	proxy   *tunnel.Proxy
+	hash      string
+	servers   []string
+	proxy     *tunnel.Proxy
+	inspected addressBook
 }
 
 func compile(text spec.EgressPolicy, hash string) (*livePolicy, error) {
@@ -24,7 +25,7 @@ func compile(text spec.EgressPolicy, hash string) (*livePolicy, error) {
 		return nil, err
 	}
 	proxy, err := tunnel.New(text.Network)
-	return &livePolicy{compiled, hash, text.Network.DNSServers, proxy}, err
+	return &livePolicy{Policy: compiled, hash: hash, servers: text.Network.DNSServers, proxy: proxy}, err
 }
 
 // noPolicy stands in for a policy that has been removed.

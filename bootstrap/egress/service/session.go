@@ -35,6 +35,8 @@ type session struct {
 	// flow is what the session was last judged as.
 	flow atomic.Pointer[policy.Flow]
 	pair atomic.Pointer[relay.Pair]
+	// inspected says that the inspecting proxy serves the session.
+	inspected atomic.Bool
 
 	// mu lets cut read client. The session's own goroutine sets it once, and needs no lock to read it.
 	mu     sync.Mutex
@@ -76,7 +78,17 @@ func (c *session) cut() {
 }
 
 // mayGoOn judges an open session by today's rules.
-func (c *session) mayGoOn() policy.Verdict { return c.decide(c.box, c.currentFlow()) }
+func (c *session) mayGoOn() policy.Verdict {
+	flow := c.currentFlow()
+	verdict := c.decide(c.box, flow)
+	switch {
+	case c.flow.Load() == nil:
+		return verdict
+	case verdict.Allowed && verdict.Inspect != c.inspected.Load():
+		return policy.Verdict{Rule: verdict.Rule, Reason: "the name has been added to requests, or taken out"}
+	}
+	return c.guardInspected(flow, verdict)
+}
 
 func (c *session) currentFlow() policy.Flow { return *cmp.Or(c.flow.Load(), &c.expected) }
 
@@ -110,13 +122,16 @@ func (c *session) serve(client *net.TCPConn) {
 	}
 	// Unless the connection names its server, it goes by the name that led to it.
 	unnamed := c.flowAs(c.expected.Name, true)
-	if c.expected.Unnamed {
+	if c.expected.Unnamed && !c.onInspectedPort() {
 		c.box.grants.touch(grant{unnamed.Name, unnamed.Addr})
 		c.pass(unnamed, nil)
 		return
 	}
 	stopWaiting := c.limitWait()
 	g, err := readGreeting(c.client, &c.box.greetings)
+	if g.http && c.onInspectedPort() {
+		g = c.readHost(g)
+	}
 	if stopWaiting(); g.http {
 		if requests := relay.NewHTTP(c.client, g.bytes, &c.box.greetings, c.admitHost); requests.Start() {
 			c.join(*c.flow.Load(), nil, requests)
@@ -154,26 +169,31 @@ func (c *session) admitHost(host string) error {
 	if name, ok := policy.CleanName(host); ok {
 		flow = c.flowAs(c.fullName(name), false)
 	}
-	if verdict := c.admit(flow); !verdict.Allowed {
+	if verdict := c.admit(flow, false); !verdict.Allowed {
 		return fmt.Errorf("the egress policy %q refused this request: %s", c.box.Policy, verdict.Reason)
 	}
 	return nil
 }
 
 // admit judges and logs a flow. It stores the flow first, so that a policy
-// which changes meanwhile is applied either here or by the reload.
-func (c *session) admit(flow policy.Flow) policy.Verdict {
+// which changes meanwhile is applied either here or by the reload. A flow that
+// must be inspected is refused unless canInspect is set.
+func (c *session) admit(flow policy.Flow, canInspect bool) policy.Verdict {
 	previous := c.flow.Swap(&flow)
 	rules := c.rulesOf(c.box)
 	verdict := rules.decide(flow)
-	needsName := verdict.Allowed && (rules.policy.proxy.Carries(flow.Name) || !rules.decide(c.flowAs("", false)).Allowed)
+	needsName := verdict.Allowed && (verdict.Inspect || rules.policy.proxy.Carries(flow.Name) || !rules.decide(c.flowAs("", false)).Allowed)
 	switch {
 	case needsName && !c.resolvesTo(flow.Name, flow.Addr):
 		verdict = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
-	case verdict.Allowed && verdict.Inspect:
-		verdict = policy.Verdict{Rule: verdict.Rule, Reason: "this service cannot inspect requests"}
+	case verdict.Inspect && !canInspect:
+		verdict = policy.Verdict{Rule: "protected", Reason: "a name in requests needs a connection of its own"}
+	default:
+		c.inspected.Store(verdict.Inspect)
+		verdict = c.guardInspected(flow, verdict)
 	}
-	if !verdict.Allowed || previous == nil || *previous != flow {
+	// Of an inspected connection, the log has each request.
+	if !verdict.Allowed || !verdict.Inspect && (previous == nil || *previous != flow) {
 		c.recordFlow(c.box, flow, verdict)
 	}
 	return verdict
@@ -196,8 +216,10 @@ func (c *session) resolvesTo(name string, addr netip.Addr) bool {
 // pass joins the client to its server, if the flow is allowed. sent is what
 // has been read from the client so far.
 func (c *session) pass(flow policy.Flow, sent []byte) {
-	switch {
-	case c.admit(flow).Allowed:
+	switch verdict := c.admit(flow, true); {
+	case verdict.Allowed && verdict.Inspect:
+		c.handToInspector(flow, sent)
+	case verdict.Allowed:
 		c.join(flow, sent, nil)
 	case len(sent) > 0 && sent[0] == tlsHandshake:
 		_, _ = c.client.Write(tlsAccessDenied)

@@ -14,15 +14,16 @@ type TaskKind string
 
 // The kinds of task.
 const (
-	TaskNone    TaskKind = "none"     // only start the sandbox
-	TaskRun     TaskKind = "run"      // run Command, which ends with the caller
-	TaskCopyIn  TaskKind = "copy_in"  // unpack standard input into the directory Path
-	TaskCopyOut TaskKind = "copy_out" // write Path to standard output as an archive
-	TaskStat    TaskKind = "stat"     // say what Path leads to
-	TaskProbe   TaskKind = "probe"    // run the init's self-test, which needs no program in the image
-	TaskCall    TaskKind = "call"     // connect the caller to the init for Call: see [Guest]
-	TaskUsage   TaskKind = "usage"    // report Usage, which does not count as a use
-	TaskExport  TaskKind = "export"   // write the files of the snapshot that the sandbox is from to standard output, as a layer
+	TaskNone        TaskKind = "none"        // only start the sandbox
+	TaskRun         TaskKind = "run"         // run Command, which ends with the caller
+	TaskCopyIn      TaskKind = "copy_in"     // unpack standard input into the directory Path
+	TaskCopyOut     TaskKind = "copy_out"    // write Path to standard output as an archive
+	TaskStat        TaskKind = "stat"        // say what Path leads to
+	TaskProbe       TaskKind = "probe"       // run the init's self-test, which needs no program in the image
+	TaskCall        TaskKind = "call"        // connect the caller to the init for Call: see [Guest]
+	TaskUsage       TaskKind = "usage"       // report Usage, which does not count as a use
+	TaskCredentials TaskKind = "credentials" // change the sandbox's own credentials
+	TaskExport      TaskKind = "export"      // write the files of the snapshot that the sandbox is from to standard output, as a layer
 )
 
 // A Task is what a caller asks of a supervisor. A supervisor refuses one with a
@@ -35,6 +36,9 @@ type Task struct {
 	Secrets []wire.Secret `json:"secrets,omitempty"`
 	Env     wire.Strings  `json:"env,omitempty"`
 	Keep    bool          `json:"keep,omitempty"`
+
+	// Credentials count with OpStart and with TaskCredentials.
+	Credentials *spec.OwnCredentials `json:"credentials,omitempty"`
 
 	Timeout time.Duration `json:"timeout,omitempty"`
 

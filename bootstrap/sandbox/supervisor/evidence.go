@@ -129,6 +129,9 @@ func verdictEvent(e eventlog.Event) machine.Event {
 	}
 	event := machine.Event{Time: e.Time, Kind: machine.EventEgress, Verdict: string(e.Verdict), Address: e.Name}
 	event.Detail = fmt.Sprintf("%s %s", e.Protocol, e.Kind)
+	if e.Kind == eventlog.Request {
+		event.Address = e.Destination().String()
+	}
 	if e.Kind == eventlog.Connection {
 		event.Address = net.JoinHostPort(cmp.Or(e.Name, e.Address.String()), strconv.Itoa(int(e.Port)))
 		if e.Name != "" {

@@ -69,6 +69,7 @@ func (s *supervisor) boot() (err error) {
 	if s.entry.Export {
 		return nil
 	}
+	s.startTrust()
 	from, release, err := s.openSource()
 	if err != nil {
 		return err
@@ -90,6 +91,9 @@ func (s *supervisor) boot() (err error) {
 		return g.waitForDeath()
 	} else if err != nil {
 		return spec.Fail("set up the sandbox", err, "")
+	}
+	if err := s.updateTrust(ctx, false); err != nil {
+		return err
 	}
 	if service := recipe.Profile.Service; service != nil && from.Content != machine.Memory {
 		if err := g.startService(ctx, *service); err != nil {

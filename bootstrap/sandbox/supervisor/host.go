@@ -10,6 +10,7 @@ import (
 	"syscall"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
@@ -109,5 +110,5 @@ func (realHost) Disconnect(ctx context.Context, entry ledger.Entry) error {
 	if entry.Recipe.Profile.Policy == nil {
 		return nil
 	}
-	return egress.Detach(ctx, string(entry.ID))
+	return errors.Join(egress.Detach(ctx, string(entry.ID)), credential.Forget(string(entry.ID)))
 }

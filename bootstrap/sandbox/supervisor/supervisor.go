@@ -51,6 +51,7 @@ type supervisor struct {
 	recorder atomic.Pointer[evidence.Recorder]
 	verdicts verdicts
 	watchers watchers
+	trust    trust
 	// tasks holds a token for each task in progress.
 	tasks    chan struct{}
 	activity activity

@@ -139,6 +139,9 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 			return fmt.Errorf("set the sandbox's variables: %w", err)
 		}
 	}
+	if err := s.claimTrust(ctx, task); err != nil {
+		return err
+	}
 	s.secrets = evidence.NewBlanker(s.secretValues)
 	if err := s.openEvidence(); err != nil {
 		return fmt.Errorf("start the evidence: %w", err)
@@ -182,6 +185,9 @@ func (s *supervisor) perform(ctx context.Context, c caller, task control.Task) (
 		return reply, err
 	}
 	defer leave()
+	if task.Kind == control.TaskRun || task.Call != nil && task.Call.Start != nil {
+		s.followPolicy(ctx)
+	}
 	reply.Result = control.Done()
 	switch client := s.guest.client; task.Kind {
 	case control.TaskNone:
@@ -191,6 +197,8 @@ func (s *supervisor) perform(ctx context.Context, c caller, task control.Task) (
 		reply.Kind, err = client.Stat(ctx, string(task.Path))
 	case control.TaskUsage:
 		reply.Usage, err = s.usage(ctx)
+	case control.TaskCredentials:
+		err = s.setCredentials(ctx, task.Credentials)
 	case control.TaskCall:
 		err = s.relayCall(ctx, c, task.Call)
 	case control.TaskRun, control.TaskCopyIn, control.TaskCopyOut:
