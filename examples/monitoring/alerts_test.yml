@@ -2,6 +2,7 @@
 rule_files: [alerts.yml]
 tests:
   - name: every alert fires for host b, and none for host a
+    interval: 1m
     input_series:
       - { series: 'sandfleet_host_state{instance="a",pool="good",state="drained"}', values: 1x40 }
       - { series: 'sandfleet_host_state{instance="a",pool="good",state="drifted"}', values: 0x40 }

@@ -91,8 +91,13 @@ resource "sandfleet_sandbox_profile" "this" {
   evidence      = each.value.evidence
   allow_root    = each.value.allow_root
   service       = each.value.service
-  selector      = sandfleet_rootfs_image.this[each.key].selector
-  timeouts      = var.timeouts
+  reserve       = each.value.reserve
+  idle          = each.value.idle
+  setup = each.value.setup == null ? null : merge(each.value.setup, {
+    egress_policy = each.value.setup.egress_policy == null ? null : local.policies[each.value.setup.egress_policy]
+  })
+  selector = sandfleet_rootfs_image.this[each.key].selector
+  timeouts = var.timeouts
 }
 
 resource "sandfleet_tenant" "this" {

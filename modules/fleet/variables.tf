@@ -89,7 +89,7 @@ variable "gvisor" {
 variable "images" {
   description = <<-EOT
     What sandboxes run. Each entry gives a registry `image` or a local `source`, and becomes the profile of that name.
-    `egress_policy` is a key of `egress_policies`, or `"none"`, and defaults to `egress`. `isolation` defaults to the variable of that name.
+    `egress_policy` is a key of `egress_policies`, or `"none"`, and defaults to `egress`. `setup.egress_policy` is such a key too. `isolation` defaults to the variable of that name.
     The rest is as in `sandfleet_rootfs_image` and `sandfleet_sandbox_profile`. Entries with the same image share its files on a host.
   EOT
   type = map(object({
@@ -116,7 +116,26 @@ variable "images" {
     mounts        = optional(list(object({ source = string, target = string })))
     warm_per_host = optional(number)
     evidence      = optional(bool)
-    service       = optional(object({ command = list(string), ready_port = number, ready_timeout = optional(string) }))
+    reserve       = optional(object({ cpus = number }))
+    service = optional(object({
+      command       = list(string)
+      ready_port    = number
+      ready_timeout = optional(string)
+      from_memory   = optional(bool)
+    }))
+    setup = optional(object({
+      run           = list(string)
+      egress_policy = optional(string)
+      user          = optional(string)
+
+      policy = optional(string), egress = optional(string) # misspellings
+    }))
+    idle = optional(object({
+      pause_after = optional(string)
+      keep_paused = optional(string)
+
+      pause = optional(string), timeout = optional(string), keep = optional(string) # misspellings
+    }))
     limits = optional(object({
       cpus         = optional(number, 1)
       memory_mib   = optional(number, 512)
@@ -155,6 +174,11 @@ variable "images" {
   validation {
     condition     = alltrue([for entry in var.images : entry.egress_policy == null ? true : contains(concat(keys(var.egress_policies), ["none"]), entry.egress_policy)])
     error_message = "An entry's egress_policy must be \"none\" or a key of egress_policies, which has: ${join(", ", keys(var.egress_policies))}."
+  }
+
+  validation {
+    condition     = alltrue(flatten([for entry in var.images : [for name in compact(entry.setup[*].egress_policy) : contains(keys(var.egress_policies), name)]]))
+    error_message = "An entry's setup.egress_policy must be a key of egress_policies, which has: ${join(", ", keys(var.egress_policies))}."
   }
 }
 
@@ -356,6 +380,8 @@ variable "network" {
   type = object({
     subnet      = optional(string)
     dns_servers = optional(list(string))
+    proxy       = optional(string)
+    no_proxy    = optional(list(string))
     proxy       = optional(string)
     no_proxy    = optional(list(string))
 

@@ -101,7 +101,14 @@ func TestFleetForTwoTeams(t *testing.T) {
 			images = {
 				online  = { source = %[3]s, egress_policy = "packages", files = { "/team" = { content = "search" } }, allow_root = true }
 				offline = { source = %[3]s, egress_policy = "none" }
-				nowhere = { source = %[3]s, selector = { disk = "nvme" } }
+				nowhere = {
+					source   = %[3]s
+					selector = { disk = "nvme" }
+					setup    = { run = ["true"], egress_policy = "packages" }
+					service  = { command = ["httpd", "-f"], ready_port = 80 }
+					idle     = { pause_after = "5m" }
+					reserve  = { cpus = 0.1 }
+				}
 			}
 			egress          = { requests = [{ domains = ["git.example.com"], methods = ["GET"], paths = ["/**"], credential = "git" }] }
 			egress_policies = { packages = { allow = [{ domains = [%[4]q], ports = [80] }] } }
@@ -117,6 +124,9 @@ func TestFleetForTwoTeams(t *testing.T) {
 	tf.Env = []string{"GIT_TOKEN=a-token-for-the-test"}
 	tf.Apply(t)
 	tf.AssertEmptyPlan(t)
+	const nowhere = `module.fleet.sandfleet_sandbox_profile.this["nowhere"]`
+	tf.AssertAttributes(t, nowhere, map[string]string{"service.ready_port": "80", "idle.pause_after": "5m", "reserve.cpus": "0.1", "status.a.state": "",
+		"setup.egress_policy": tf.Attributes(t, `module.fleet.sandfleet_egress_policy.named["packages"]`)["ref"]})
 	var output [2]string
 	if tf.Output(t, "fleet", &output); output != [2]string{"ready", "git"} {
 		t.Errorf("the outputs are %q", output)
