@@ -14,14 +14,21 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/sdktest"
 )
 
 func main() {
 	log.SetFlags(0)
 	if len(os.Args) != 2 {
 		log.Fatal("usage: demo DIRECTORY")
+	}
+	if !lab.Entered() {
+		if _, err := sdktest.Python(); err != nil {
+			log.Fatal(err)
+		}
 	}
 	lab.Main(demo{dir: os.Args[1]}, lab.MinimalGVisor)
 }
@@ -45,6 +52,14 @@ func (d demo) Run() int {
 	d.write("home/.ssh/config", config.String())
 	d.write("home/.ssh/known_hosts", knownHosts.String())
 	d.write("quickstart/terraform.tfvars.json", world.Variables)
+	key := spec.NewKey()
+	d.write("quickstart/api.key", key)
+	d.write("quickstart/api.auto.tfvars", fmt.Sprintf("api_key_sha256 = [%q]\n", spec.KeyDigest(key)))
+	python, _ := sdktest.Python() // main has installed it
+	d.write("bin/python", fmt.Sprintf("#!/bin/sh\nexec %q \"$@\"\n", python))
+	if err := os.Chmod(filepath.Join(d.dir, "bin/python"), 0o700); err != nil {
+		log.Fatal(err)
+	}
 	d.write("ca.pem", lab.PublicCA(d).PEM)
 	d.write("ready", "")
 	<-ended

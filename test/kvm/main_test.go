@@ -17,6 +17,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/guestkernel"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/sdktest"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/vm"
 )
 
@@ -30,7 +31,8 @@ func TestMain(m *testing.M) {
 		log.Fatal("these tests need root")
 	}
 	if !lab.Entered() {
-		if err := errors.Join(guestkernel.Prepare(), findRelease(), vm.RelayToGivenHost()); err != nil {
+		_, noSDK := sdktest.Python()
+		if err := errors.Join(noSDK, guestkernel.Prepare(), findRelease(), vm.RelayToGivenHost()); err != nil {
 			log.Fatal(err)
 		}
 	}

@@ -5,29 +5,22 @@
 package sdktest
 
 import (
-	"embed"
+	_ "embed"
 	"fmt"
 	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-//go:embed scripts
-var scripts embed.FS
-
-// Script returns the text of a file in scripts/.
-func Script(name string) string {
-	text, err := scripts.ReadFile("scripts/" + name)
-	if err != nil {
-		panic(err)
-	}
-	return string(text)
-}
+//go:embed short.py
+var short string
 
 // Python returns an interpreter for this machine that has the newest SDK. The first
 // call needs the machine's network: make it under "if !lab.Entered()".
@@ -66,26 +59,54 @@ func (c Client) Environment() []string {
 	return entries
 }
 
-// Run runs one of the scripts with [Python], and returns what it prints.
-func (c Client) Run(t lab.T, script string, args ...string) string {
+// Short checks each kind of call once, with [Python], on a profile whose image is
+// [lab.Busybox]. It allows for a slow host.
+func (c Client) Short(t lab.T, profile string) {
 	t.Helper()
-	lab.Require(t)
 	python, err := Python()
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	cmd := exec.Command(python, append([]string{"-c", Script(script)}, args...)...)
+	cmd := exec.Command(python, "-c", short, profile)
 	cmd.Env = c.Environment()
-	result := lab.Capture(t, cmd)
-	if result.Code != 0 {
-		t.Errorf("%s: %s", script, result)
+	if result := lab.Capture(t, cmd); result.Code != 0 {
+		t.Errorf("E2B's SDK: %s", result)
 	}
-	return result.Stdout
 }
 
-// Short checks each kind of call once, on a profile whose image is [lab.Busybox].
-// It allows for a slow host.
-func (c Client) Short(t lab.T, profile string) {
+// Domain is that of the API in [Resources].
+const Domain = "sandboxes.example.com"
+
+// Resources is an API for the pool of package harness, and a tenant with a key
+// and the profile at an address. extra is added to the API's arguments.
+func Resources(profile, key string, extra ...string) string {
+	return fmt.Sprintf(`
+resource "sandfleet_api" "test" {
+  pool            = sandfleet_host_pool.test.ref
+  domain          = %q
+  default_profile = %s.ref
+  %s
+}
+
+resource "sandfleet_tenant" "sdk" {
+  pool           = sandfleet_host_pool.test.ref
+  name           = "sdk"
+  profiles       = [%[2]s.ref]
+  api_key_sha256 = [sha256(%[4]q)]
+}
+
+output "api_env" { value = sandfleet_api.test.env_without_dns }
+output "api_ca_certificates" { value = sandfleet_api.test.ca_certificates }
+`, Domain, profile, strings.Join(extra, "\n"), key)
+}
+
+// ClientOf returns the client for a workspace where [Resources] have been applied.
+func ClientOf(t lab.T, tf *harness.Workspace, key string) Client {
 	t.Helper()
-	c.Run(t, "short.py", profile)
+	client := Client{Key: key}
+	var authorities string
+	tf.Output(t, "api_env", &client.Env)
+	tf.Output(t, "api_ca_certificates", &authorities)
+	client.Authorities = tf.WriteFile(t, "api-ca.pem", authorities)
+	return client
 }

@@ -169,7 +169,7 @@ func (w *world) through(host *lab.Host) apitest.Client {
 func (w *world) runClient(t *testing.T, env map[string]string, command ...string) {
 	client := sdktest.Client{Env: env, Key: w.key, Authorities: "/sdk/ca.pem"}
 	cmd := w.client.Command(append([]string{"timeout", "10m", "env", "-C", "/sdk"}, command...)...)
-	cmd.Env = append(append(cmd.Env, client.Environment()...), "SITES="+strings.Join(w.sites, " "))
+	cmd.Env = append(append(cmd.Env, client.Environment()...), "OTHER_KEY="+w.otherKey, "SITES="+strings.Join(w.sites, " "))
 	if result := lab.Capture(t, cmd); result.Code != 0 {
 		t.Errorf("%s", result)
 	} else {

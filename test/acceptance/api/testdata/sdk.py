@@ -43,12 +43,14 @@ def run(command, **options):
     return box.commands.run(command, **options).stdout
 
 
-class LifeCycle(unittest.TestCase):
+class Creating(unittest.TestCase):
     def create(self, *args, **options):
         made = Sandbox.create(*args, **options)
         self.addCleanup(made.kill)
         return made
 
+
+class LifeCycle(Creating):
     def test_info_and_connect(self):
         info = box.get_info()
         self.assertEqual((info.template_id, info.state, info.memory_mb, info.cpu_count), ("python", "running", 512, 1))
@@ -117,6 +119,50 @@ class LifeCycle(unittest.TestCase):
             return [result.stdout for result in results], event.name
 
         self.assertEqual(asyncio.run(use()), (["0\n", "1\n", "2\n", "3\n"], "file"))
+
+
+class Snapshots(Creating):
+    def test_pause_and_connect(self):
+        made = self.create("small", metadata={"run": uuid.uuid4().hex})
+        cat = made.commands.run("cat", background=True, stdin=True, timeout=0)
+        made.pause()
+        self.assertEqual((made.is_running(), made.get_info().state), (False, "paused"))
+        with self.assertRaisesRegex(e2b.TimeoutException, "paused"):
+            made.commands.run("true")
+        listed = Sandbox.list(query=SandboxQuery(metadata=made.get_info().metadata, state=[e2b.SandboxState.PAUSED])).next_items()
+        self.assertEqual([s.sandbox_id for s in listed], [made.sandbox_id])
+        Sandbox.connect(made.sandbox_id)
+        cat = made.commands.connect(cat.pid)
+        made.commands.send_stdin(cat.pid, "still here")
+        made.commands.close_stdin(cat.pid)
+        self.assertEqual(cat.wait().stdout, "still here")
+
+    def test_pause_at_the_timeout_and_wake_on_use(self):
+        made = self.create("small", lifecycle={"on_timeout": "pause", "auto_resume": True})
+        made.files.write("kept", "yes")
+        made.set_timeout(1)
+        eventually(lambda: made.get_info().state == "paused")
+        self.assertEqual(made.files.read("kept"), "yes")
+        self.assertEqual(made.get_info().state, "running")
+
+    def test_snapshot_and_fork(self):
+        made, name = self.create("small"), "ready-" + uuid.uuid4().hex
+        made.files.write("state", "first")
+        saved = made.create_snapshot(name=name)
+        self.assertEqual([s.snapshot_id for s in made.list_snapshots().next_items()], [saved.snapshot_id])
+        made.files.write("state", "second")
+        self.assertEqual([self.create(template).files.read("state") for template in (saved.snapshot_id, name)], ["first", "first"])
+        with self.assertRaisesRegex(e2b.SandboxException, "not found"):
+            Sandbox.create(saved.snapshot_id, api_key=os.environ["OTHER_KEY"])
+        self.assertFalse(Sandbox.delete_snapshot(saved.snapshot_id, api_key=os.environ["OTHER_KEY"]))
+        self.assertEqual([Sandbox.delete_snapshot(saved.snapshot_id) for _ in range(2)], [True, False])
+        if NEWEST:
+            for clone in made.fork(count=2):
+                self.addCleanup(clone.kill)
+                self.assertEqual(clone.files.read("state"), "second")
+                self.assertNotEqual(clone.traffic_access_token, made.traffic_access_token)
+                clone.files.write("state", "clone")
+            self.assertEqual(made.files.read("state"), "second")
 
 
 class Network(unittest.TestCase):
