@@ -9,7 +9,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/api/cluster"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // egress is the part of a sandbox's network settings that can change while it runs.
@@ -33,7 +35,7 @@ type network struct {
 
 const portPlaceholder = "${PORT}"
 
-func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet *bool) error {
+func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet *bool) (err error) {
 	const maxHost = 255
 	switch {
 	case n.Public != nil && *n.Public && !tenant.PublicPorts:
@@ -42,9 +44,43 @@ func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet
 		return unsupported("hiding the ports of a sandbox's loopback", "")
 	case len(n.MaskHost) > maxHost || !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskHost, portPlaceholder, "1")):
 		return failf(http.StatusBadRequest, "maskRequestHost is not a host name with an optional port")
-	case len(n.Allow)+len(n.Deny)+len(n.Rules) > 0 || allowInternet != nil && !*allowInternet:
-		return unsupported("network rules for one sandbox", "")
+	case len(n.Rules) > 0:
+		return unsupported("header rules", "")
 	}
 	start.Request.Public.PrivatePorts = isFalse(n.Public)
-	return nil
+	start.Request.Network, err = n.narrowing(allowInternet)
+	return err
+}
+
+func (e egress) narrowing(allowInternet *bool) (spec.NetworkRules, error) {
+	rules := spec.NetworkRules{Allow: e.Allow, Deny: e.Deny}
+	if isFalse(allowInternet) {
+		rules.Deny = append(rules.Deny, spec.AnyAddress)
+	}
+	if _, err := policy.CompileNarrowing(rules); err != nil {
+		return rules, failf(http.StatusBadRequest, "the network rules are not valid: %v", err)
+	}
+	return rules, nil
+}
+
+// updateNetwork replaces all of a sandbox's own rules.
+func updateNetwork(c *call) error {
+	var settings struct {
+		egress
+		AllowInternet *bool `json:"allow_internet_access"`
+	}
+	if err := c.settings(&settings); err != nil {
+		return err
+	}
+	rules, err := settings.narrowing(settings.AllowInternet)
+	if err != nil {
+		return err
+	}
+	if len(settings.Rules) > 0 {
+		return unsupported("header rules", "")
+	}
+	if _, err := c.ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
+		return err
+	}
+	return c.answer(http.StatusNoContent, nil)
 }

@@ -44,6 +44,7 @@ func Routes() []Route {
 		key("POST /v2/sandboxes/{id}/connect", connect),
 		key("POST /sandboxes/{id}/timeout", setTimeout),
 		key("GET /sandboxes/{id}/metrics", metrics),
+		key("PUT /sandboxes/{id}/network", updateNetwork),
 		key("POST /sandboxes/{id}/pause", pause),
 		key("POST /sandboxes/{id}/fork", fork),
 		key("POST /sandboxes/{id}/snapshots", createSnapshot),

@@ -39,6 +39,10 @@ type description struct {
 		OnTimeout  string `json:"onTimeout"`
 		AutoResume bool   `json:"autoResume"`
 	} `json:"lifecycle"`
+	Network struct {
+		Allow []string `json:"allowOut,omitempty"`
+		Deny  []string `json:"denyOut,omitempty"`
+	} `json:"network"`
 	// The SDKs need these two even when they are null.
 	Retention *int64     `json:"pausedRetentionSeconds"`
 	Expires   *time.Time `json:"expiresAt"`
@@ -52,6 +56,7 @@ func (c *call) describe(sandbox control.Sandbox) description {
 	}
 	maps.Copy(d.Metadata, sandbox.Labels)
 	delete(d.Metadata, cluster.IdempotencyLabel)
+	d.Network.Allow, d.Network.Deny = sandbox.Network.Allow, sandbox.Network.Deny
 	d.Lifecycle.OnTimeout, d.Lifecycle.AutoResume = "kill", notesOf(sandbox).AutoResume
 	if sandbox.Renewal > 0 {
 		d.Lifecycle.OnTimeout = "pause"
