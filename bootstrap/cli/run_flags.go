@@ -196,6 +196,8 @@ func (f *resultFlags) conclude(run func() (*control.Result, error)) error {
 		return nil
 	case slices.ContainsFunc(result.LimitsHit, func(limit string) bool { return limit != control.LimitCPU }):
 		return &exitError{code: result.ExitCode, err: fmt.Errorf("the command failed after it hit a limit: %s", strings.Join(result.LimitsHit, ", "))}
+	case result.Hint != "":
+		return &exitError{code: result.ExitCode, err: errors.New(result.Hint)}
 	default:
 		return &exitError{code: result.ExitCode}
 	}

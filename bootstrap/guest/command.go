@@ -30,6 +30,8 @@ type command struct {
 	log      atomic.Pointer[outputLog]
 	before   tally
 	timedOut atomic.Bool
+	// denials is nil unless the command runs as the stand-in for root.
+	denials *denialWatcher
 
 	// exit may be read once ended is closed, and all output is then in the log.
 	ended chan struct{}
@@ -54,6 +56,9 @@ func startCommand(box *sandbox, request wire.Command) (*command, error) {
 	c := &command{box: box, detached: request.Detached, before: box.limits.tally(), ended: make(chan struct{})}
 	if c.child, c.stdio, err = box.launch(p, request.Terminal); err != nil {
 		return nil, err
+	}
+	if account.standsIn {
+		c.denials = &denialWatcher{}
 	}
 	c.log.Store(newOutputLog(request.Detached))
 	if request.Detached && !request.KeepInput && !p.terminal {
@@ -93,7 +98,11 @@ func (c *command) collect(timeout time.Duration) {
 	var outputs sync.WaitGroup
 	for _, kind := range []wire.FrameType{wire.FrameStdout, wire.FrameStderr} {
 		if file := c.output(kind); file != nil {
-			outputs.Go(func() { c.collectFrom(file, logWriter{log, kind}) })
+			var to io.Writer = logWriter{log, kind}
+			if c.denials != nil && (kind == wire.FrameStderr || c.stdio.terminal) {
+				to = io.MultiWriter(c.denials, to)
+			}
+			outputs.Go(func() { c.collectFrom(file, to) })
 		}
 	}
 
@@ -106,6 +115,7 @@ func (c *command) collect(timeout time.Duration) {
 		_ = file.SetDeadline(time.Unix(0, 1)) // wakes whoever reads or writes; fails if closed already
 	}
 	outputs.Wait()
+	c.exit.WantedRoot = c.exit.Code != 0 && c.denials != nil && c.denials.seen()
 	if !c.stdio.terminal {
 		c.stdio.endInput()
 	}

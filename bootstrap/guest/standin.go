@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -108,4 +109,27 @@ func trustRepositories(prefix string) {
 		_ = os.MkdirAll(path.Dir(config), 0o755)
 		_ = os.WriteFile(config, append(text, trust...), 0o644)
 	}
+}
+
+// denialWatcher keeps the end of a command's error output, where a program says
+// why it gave up.
+type denialWatcher struct{ tail []byte }
+
+const watchedTail = 2048
+
+func (w *denialWatcher) Write(p []byte) (int, error) {
+	w.tail = append(w.tail, p[max(len(p)-watchedTail, 0):]...)
+	w.tail = w.tail[max(len(w.tail)-watchedTail, 0):]
+	return len(p), nil
+}
+
+// denials are how programs say that they lack a right which root would have.
+var denials = []string{
+	"permission denied", "operation not permitted", "eacces", "eperm", "superuser", "super-user",
+	"as root", "be root", "you root", "root privileges", "root user", "only root",
+}
+
+func (w *denialWatcher) seen() bool {
+	text := strings.ToLower(string(w.tail))
+	return slices.ContainsFunc(denials, func(denial string) bool { return strings.Contains(text, denial) })
 }

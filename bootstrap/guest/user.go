@@ -27,6 +27,8 @@ type user struct {
 	uid, gid uint32
 	groups   []uint32
 	home     string
+	// standsIn marks the user who runs in place of the image's root.
+	standsIn bool
 }
 
 // accounts are the rows of /etc/passwd and /etc/group.
@@ -104,6 +106,7 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 	u, err := known.lookUp(cmp.Or(chosen, image.User))
 	if err == nil && chosen == "" && u.uid == 0 {
 		if u, err = known.lookUp(unprivilegedID); err == nil {
+			u.standsIn = true
 			u.standInFor(image)
 		}
 	}

@@ -19,12 +19,12 @@ func TestLookUp(t *testing.T) {
 		groups: parseTable("app:x:101:\nvideo:x:27:apple,app\nstaff:x:50:apple\n", 4),
 	}
 	for name, want := range map[string]string{
-		"":           "{0 0 [] /root}",
-		"app":        "{100 101 [27] /srv}",
-		"100":        "{100 101 [27] /srv}",
-		"app:staff":  "{100 50 [] /srv}",
-		"4000":       "{4000 0 [] }",
-		"4000:7":     "{4000 7 [] }",
+		"":           "{0 0 [] /root false}",
+		"app":        "{100 101 [27] /srv false}",
+		"100":        "{100 101 [27] /srv false}",
+		"app:staff":  "{100 50 [] /srv false}",
+		"4000":       "{4000 0 []  false}",
+		"4000:7":     "{4000 7 []  false}",
 		"nobody":     `no user "nobody"`,
 		"odd":        `no user "odd"`,
 		"4294967295": `no user "4294967295"`,

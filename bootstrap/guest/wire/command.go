@@ -76,6 +76,9 @@ type Exit struct {
 	Signal int `json:"signal,omitempty"`
 	// TimedOut means that Command.Timeout killed it.
 	TimedOut bool `json:"timed_out,omitempty"`
+	// WantedRoot means that it ran as the stand-in for the image's root, and failed
+	// after it complained of a missing right.
+	WantedRoot bool `json:"wanted_root,omitempty"`
 	// Hits are the limits that were run into while the command ran.
 	Hits Hits `json:"hits,omitzero"`
 }

@@ -62,6 +62,8 @@ type Result struct { //nolint:errname // most results are no error
 	LimitsHit []string `json:"limits_hit,omitempty"`
 	// Message explains every outcome but Exited and Signaled.
 	Message string `json:"message,omitempty"`
+	// Hint is a likely remedy for a command that failed by itself.
+	Hint string `json:"hint,omitempty"`
 	// Reason is set if the daemon turned the request down.
 	Reason Reason `json:"reason,omitempty"`
 
@@ -152,6 +154,9 @@ func ResultOfExit(exit wire.Exit) *Result {
 		r = Endf(OutOfMemory, "the sandbox ran out of memory, and the command was killed")
 	case exit.Signal != 0:
 		r.Outcome = Signaled
+	case exit.WantedRoot:
+		r.Hint = `the image's user is root, and the command ran as an unprivileged user instead: ` +
+			`if it needs root, set user = "root" on the profile, or allow_root = true for --user root`
 	}
 	r.AddHits(map[string]bool{LimitMemory: exit.Hits.Memory, LimitDisk: exit.Hits.Disk, LimitPids: exit.Hits.Pids})
 	return r
