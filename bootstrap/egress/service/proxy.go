@@ -40,7 +40,7 @@ func (s *Service) handleHeld(held filter.Held) {
 		s.queue.Release(held, filter.Connected)
 		return
 	}
-	switch repeated, connected := box.isOpening(held.From, held.To); {
+	switch repeated, connected := box.repeatOpening(held.From, held.To); {
 	case connected:
 		s.queue.Release(held, filter.Connected)
 		return
@@ -59,7 +59,7 @@ func (s *Service) handleHeld(held filter.Held) {
 		s.queue.Release(held, filter.ConnectionRefused)
 		return
 	}
-	waiting := box.startOpening(held.From, held.To)
+	waiting := box.startOpening(held.From, held.To, c.cancel)
 	go func() {
 		defer c.end()
 		server, err := c.connect(c.expected)
@@ -70,7 +70,7 @@ func (s *Service) handleHeld(held filter.Held) {
 			s.failHeld(held, err)
 			return
 		}
-		waiting.connected.Store(true)
+		box.markConnected(waiting)
 		s.queue.Release(held, filter.Connected)
 		if client := box.awaitClient(c.ctx, waiting); client != nil {
 			c.serve(client)
@@ -81,8 +81,8 @@ func (s *Service) handleHeld(held filter.Held) {
 // failHeld gives the sandbox the error that we got.
 func (s *Service) failHeld(held filter.Held, err error) {
 	switch {
-	case errors.Is(err, unix.ETIMEDOUT):
-		s.queue.Drop(held)
+	case errors.Is(err, unix.ETIMEDOUT), errors.Is(err, context.Canceled):
+		s.queue.Drop(held) // a client that is still waiting tries again
 	case errors.Is(err, unix.EHOSTUNREACH):
 		s.queue.Release(held, filter.HostUnreachable)
 	case errors.Is(err, unix.ENETUNREACH):

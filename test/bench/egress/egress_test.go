@@ -87,7 +87,7 @@ func BenchmarkEgress(b *testing.B) {
 	}
 
 	bare := client{netns: hosts[0].Path("/run/netns/box"), server: server}
-	few, many := attach(b, hosts[1], 10, server), attach(b, hosts[2], 10_000, server)
+	few, many := attach(b, hosts[1], sized(10, server), server), attach(b, hosts[2], sized(10_000, server), server)
 	for _, direction := range []string{"download", "upload"} {
 		for _, c := range []struct {
 			name   string
@@ -146,13 +146,13 @@ type client struct {
 
 // attach has the service load the policy as it does at boot, because Terraform
 // itself would spend most of a minute on 10,000 nested objects.
-func attach(b *testing.B, host *lab.Host, rules int, server *lab.Server) client {
+func attach(b *testing.B, host *lab.Host, rules spec.EgressPolicy, server *lab.Server) client {
 	b.Helper()
 	const policy = "sized"
-	must(b, catalog.Catalog{Dir: host.Path(layout.Data + "/egress/policies")}.Save(policy, sized(rules, server)))
+	must(b, catalog.Catalog{Dir: host.Path(layout.Data + "/egress/policies")}.Save(policy, rules))
 	began := time.Now()
 	host.Run(b, "systemctl restart "+egress.Unit)
-	fmt.Printf("starting the service with %d new rules: %.2f s\n", rules, time.Since(began).Seconds())
+	fmt.Printf("starting the service with %d new rules: %.2f s\n", len(rules.Allow), time.Since(began).Seconds())
 	var link struct{ Resolver netip.Addr }
 	out := host.Run(b, fmt.Sprintf("ip netns add %s && sandfleet egress attach %[1]s --netns /run/netns/%[1]s --json", policy))
 	must(b, json.Unmarshal([]byte(out), &link))
@@ -161,8 +161,10 @@ func attach(b *testing.B, host *lab.Host, rules int, server *lab.Server) client 
 	return c
 }
 
-func (c client) lookUp() error {
-	reply, err := dns.Exchange(new(dns.Msg).SetQuestion(c.server.Name+".", dns.TypeA), netip.AddrPortFrom(c.resolver, 53).String())
+func (c client) lookUp() error { return c.lookUpName(c.server.Name) }
+
+func (c client) lookUpName(name string) error {
+	reply, err := dns.Exchange(new(dns.Msg).SetQuestion(name+".", dns.TypeA), netip.AddrPortFrom(c.resolver, 53).String())
 	if err == nil && len(reply.Answer) == 0 {
 		return fmt.Errorf("no answer: %s", reply)
 	}
