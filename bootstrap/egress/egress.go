@@ -152,9 +152,9 @@ func checkInstalled(name string) error {
 	return nil
 }
 
-// CheckKnown accepts a policy that the host has, or that its log has had.
+// CheckKnown accepts the name of a policy that is installed, or that appears in the log.
 func CheckKnown(name string) error {
-	counters, _ := Counters() // with none, only the catalog counts
+	counters, _ := Counters() // if they cannot be read, only the catalog is checked
 	if _, logged := counters.Policies[name]; logged {
 		return nil
 	}

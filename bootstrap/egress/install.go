@@ -133,7 +133,7 @@ func loadPolicies(f *filter.Filter, specs map[string]spec.EgressPolicy, loaded m
 	return changed, nil
 }
 
-// uninstall cuts the sandboxes off first, and then gives the host back as it was.
+// uninstall removes the sandboxes' links first, and then restores the host's own network settings.
 func uninstall(ctx context.Context) error {
 	if err := unit().Remove(ctx); err != nil {
 		return err

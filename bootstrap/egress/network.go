@@ -3,10 +3,12 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os"
 
@@ -53,24 +55,44 @@ func addressPlanFor(subnet netip.Prefix) gateway.AddressPlan {
 	return gateway.AddressPlan{Subnet: subnet, IPv6: err == nil}
 }
 
-// storePassword keeps the proxy's password where only root and the service can
-// read it. An apply that brings none leaves the stored one.
-func storePassword(network spec.Network, secrets json.RawMessage) error {
+// logInToProxy checks the pool's proxy, and keeps the password that it accepts
+// where only root and the service can read it. A password that fails replaces
+// nothing, and an apply that brings none leaves the stored one.
+func logInToProxy(ctx context.Context, network spec.Network, secrets json.RawMessage) error {
 	proxy, err := tunnel.New(network)
-	if err != nil || !proxy.NeedsPassword() {
-		return errors.Join(err, store.Remove(passwordFile()))
+	if err != nil {
+		return err
 	}
 	var given spec.ProxySecrets
 	if len(secrets) > 0 && json.Unmarshal(secrets, &given) != nil {
 		return errors.New("the proxy's password is not in a form that this agent knows")
 	}
-	if stored, _ := os.ReadFile(passwordFile()); given.Password == "" || given.Password == string(stored) {
-		return nil
+	if stored, _ := os.ReadFile(passwordFile()); !proxy.NeedsPassword() || given.Password == "" || given.Password == string(stored) {
+		return cmp.Or(checkProxy(ctx, network), forgetUnusedPassword())
 	}
-	if err := store.WriteFile(passwordFile(), []byte(given.Password), 0o400); err != nil {
+	if err := proxy.Check(ctx, given.Password); err != nil {
 		return err
 	}
-	return os.Chown(passwordFile(), serviceUser, serviceUser)
+	if err := errors.Join(store.WriteFile(passwordFile(), []byte(given.Password), 0o400), os.Chown(passwordFile(), serviceUser, serviceUser)); err != nil {
+		return spec.Fail("store the proxy's password", err, "")
+	}
+	return enforce(ctx)
+}
+
+func forgetUnusedPassword() error {
+	if _, err := os.Stat(passwordFile()); errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	all, err := policies().All()
+	if err != nil {
+		return err
+	}
+	for _, text := range all {
+		if proxy, _ := tunnel.New(text.Network); proxy.NeedsPassword() {
+			return nil
+		}
+	}
+	return store.Remove(passwordFile())
 }
 
 // checkProxy fails if the pool has a proxy that would carry nothing.

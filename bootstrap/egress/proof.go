@@ -39,7 +39,7 @@ func prove(ctx context.Context, name string) (err error) {
 		return err
 	}
 	return netns.Enter(proofNetns(), func() error {
-		// The root is no host name, so no policy sends this question upstream.
+		// The DNS root is not a host name, so no policy sends this question upstream.
 		client := dns.Client{Net: "tcp", Timeout: proofTimeout}
 		reply, _, err := client.ExchangeContext(ctx, new(dns.Msg).SetQuestion(".", dns.TypeA), ProbeAddress(link).String())
 		if err != nil {

@@ -45,7 +45,7 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err := checkLoadable(name, want); err != nil {
 		return spec.Result{}, spec.Fail("check the policy", err, "")
 	}
-	if err := errors.Join(policies().Save(name, want), storeSubnet(addresses.Subnet), storePassword(want.Network, job.Secrets)); err != nil {
+	if err := errors.Join(policies().Save(name, want), storeSubnet(addresses.Subnet)); err != nil {
 		return spec.Result{}, spec.Fail("store the policy", err, "")
 	}
 	job.Progress("loading the filter")
@@ -54,18 +54,23 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if err := cmp.Or(enforce(ctx), inspection, overlap); err != nil {
 		return spec.Result{}, err
 	}
+	return resultOf(want), checkWayOut(ctx, job, want)
+}
+
+// checkWayOut fails if what a policy allows would not get through, or what it refuses would.
+func checkWayOut(ctx context.Context, job *subject.Job, want spec.EgressPolicy) error {
 	// The kernel and the service have both confirmed the policy, so a host that is full needs no more proof.
-	if err := prove(ctx, name); errors.Is(err, ErrNoLink) || store.IsFull(err) {
+	if err := prove(ctx, job.Record.Name); errors.Is(err, ErrNoLink) || store.IsFull(err) {
 		job.Progress("no room for a test namespace: %v", err)
 	} else if err != nil {
-		return spec.Result{}, spec.Fail("prove the policy", err, "Read `journalctl -u "+Unit+"` on the host.")
+		return spec.Fail("prove the policy", err, "Read `journalctl -u "+Unit+"` on the host.")
 	}
 	if needsForwarding(want) {
 		if err := uplink.CheckLockedFirewalls(); err != nil {
-			return spec.Result{}, err
+			return err
 		}
 	}
-	return resultOf(want), checkProxy(ctx, want.Network)
+	return logInToProxy(ctx, want.Network, job.Secrets)
 }
 
 // Restricts implements subject.Restrictor.

@@ -107,6 +107,7 @@ const loadingChain = "loading"
 
 var (
 	fromOutside = nft.InGroup.Is(nft.Native(0))
+	policyGroup = nft.InGroup.Masked(nft.Native(^uint32(gateway.NarrowedBit)))
 	// local leaves out broadcast and multicast, which also reach our sockets.
 	local      = nft.Rule{&expr.Fib{Register: 1, ResultADDRTYPE: true, FlagDADDR: true}}.Is(nft.Native(unix.RTN_LOCAL))
 	toResolver = nft.DestinationPort.Is(nft.Port(ResolverPort))
@@ -138,12 +139,13 @@ func (f *Filter) addScreen() {
 	untracked := nft.Rule{&expr.Notrack{}}
 	f.conn.Append(f.hook("screen", nftables.ChainHookPrerouting, nftables.ChainPriorityRaw, nftables.ChainPolicyAccept),
 		nft.All(fromOutside, nft.Accept),
-		// A reset that expired here would close our count of a connection, but not the host's.
+		// A reset whose TTL ran out here would end the connection in our conntrack and
+		// its cap, but leave it in the host's.
 		nft.All(nft.IPv4.LastHop(), nft.TCP, nft.Drop),
 		nft.All(nft.IPv6.LastHop(), nft.TCP, nft.Drop),
 		// Bulk traffic is spared the rules below.
 		nft.All(nft.TCP, reversePath.IsNot(nft.Native(0)), mark, nft.Accept),
-		// The neighbour table has one size for all namespaces.
+		// All namespaces share the neighbour table's size limit, so a sandbox must not fill it.
 		nft.All(nft.Discovery, perSandbox("discovery", limit(5, 20, true)), nft.Drop),
 		nft.All(nft.Discovery, nft.Accept),
 		nft.All(nft.ICMP6, nft.ICMPType.Within([]byte{firstRouterMessage}, []byte{lastRouterMessage}), nft.Drop),
@@ -171,7 +173,7 @@ func (f *Filter) addDivert() {
 		f.conn.Append(choose, nft.All(nft.First, nft.TCP, family.Destination().AfterInIndex().In(grantSet(family).Name), nft.Goto("granted")))
 	}
 	// On a policy's watched ports the name can matter at any address.
-	f.conn.Append(choose, nft.All(nft.First, nft.TCP, nft.InGroup.Dispatch(watches)))
+	f.conn.Append(choose, nft.All(nft.First, nft.TCP, policyGroup.Dispatch(watches)))
 	divert := f.conn.AddChain(&nftables.Chain{
 		Table: table, Name: "divert", Type: nftables.ChainTypeNAT,
 		Hooknum: nftables.ChainHookPrerouting, Priority: nftables.ChainPriorityNATDest,
@@ -182,7 +184,7 @@ func (f *Filter) addDivert() {
 
 func (f *Filter) addForward(addresses gateway.AddressPlan) {
 	refuse := nft.Goto(string(Refused))
-	// No change of policy opens these, so a flow's first packet settles it.
+	// No policy can open the sandboxes' own subnet, so only a flow's first packet is checked for it.
 	var inward []nft.Rule
 	for _, subnet := range addresses.Subnets() {
 		inward = append(inward, nft.All(nft.FamilyOf(subnet.Addr()).Destination().Under(subnet), refuse))
@@ -199,7 +201,7 @@ func (f *Filter) addForward(addresses gateway.AddressPlan) {
 		nft.All(nft.Invalid, nft.Drop),
 		nft.All(nft.First, nft.Jump("inward")),
 		nft.All(narrowed, nft.Jump("narrowed")),
-		nft.InGroup.Masked(nft.Native(^uint32(gateway.NarrowedBit))).Dispatch(policies),
+		policyGroup.Dispatch(policies),
 		nft.Jump(loadingChain),
 		refuse)
 

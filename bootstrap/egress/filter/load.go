@@ -45,7 +45,7 @@ func (f *Filter) Load(name string, p *policy.Policy) error {
 	}
 	var divert []nft.Rule
 	if !p.Audits() {
-		// What a CIDR opens stays in the kernel. An audit wants to see the names.
+		// Traffic that a CIDR allows stays in the kernel. In audit mode it goes to the proxy, which logs the names.
 		divert = append(divert, nft.Jump(version+"open"))
 	}
 	divert = append(divert, f.portRules(nft.TCP, flat.Named, version+"named", nft.Goto(holdChain))...)
@@ -189,7 +189,7 @@ func (f *Filter) discard(name, keep string) error {
 			staleChains = append(staleChains, &nftables.Chain{Table: table, Name: name})
 		}
 	}
-	// Rules hold on to sets, and maps to chains.
+	// Rules refer to sets, and maps to chains, so they are deleted in this order.
 	for _, chain := range staleChains {
 		f.conn.FlushChain(chain)
 	}

@@ -59,7 +59,7 @@ func (f *Filter) SetHost(host []netip.Prefix) error {
 }
 
 // Grant lets one link's connections to an address reach the proxy. It opens
-// nothing by itself: the proxy has the last word.
+// nothing by itself: the proxy still judges each connection.
 type Grant struct {
 	Index int
 	Addr  netip.Addr

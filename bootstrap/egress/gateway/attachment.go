@@ -210,7 +210,7 @@ func (g Gateway) Detach(id string) error {
 	} else if err != nil {
 		return err
 	}
-	// Deleting a link waits for the kernel's grace period: too long to hold the lock.
+	// Deleting a link waits for an RCU grace period in the kernel, so it is done outside the lock.
 	if netns.Exists(g.Netns()) {
 		err := netns.Enter(g.Netns(), func() error { return netlink.LinkDel(attachment.link()) })
 		if err != nil && !errors.Is(err, unix.ENODEV) {

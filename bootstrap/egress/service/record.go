@@ -45,7 +45,8 @@ func (s *Service) recordFlow(box *sandbox, flow policy.Flow, verdict policy.Verd
 	}, verdict)
 }
 
-// logPackets explains the filter's decisions, by making them again.
+// logPackets logs the filter's decisions. The kernel gives no reason, so each
+// packet is judged again to find the rule.
 func (s *Service) logPackets() error {
 	for {
 		packets, err := s.packets.Read()

@@ -42,7 +42,7 @@ type sandbox struct {
 // fileIn names the sandbox's file in a directory.
 func (box *sandbox) fileIn(dir string) string { return filepath.Join(dir, strconv.Itoa(box.Index)) }
 
-// logBudget rations one kind of event, and counts what it turns away.
+// logBudget limits the rate of one kind of event, and counts those that it drops.
 type logBudget struct {
 	limiter *rate.Limiter
 	dropped atomic.Uint64

@@ -97,7 +97,7 @@ func (s *Service) maintainUplink(ctx context.Context) error {
 		if err := s.repairUplink(); err != nil {
 			slog.Error("cannot repair the uplink", "error", err)
 		}
-		// A new link takes a moment to get its carrier, so look twice.
+		// A new link takes a moment to get its carrier, so it counts as lost only at the second check.
 		wasLost, wait := lost, repairInterval
 		if lost = !gateway.Connected(s.addresses) && uplink.CheckSubnets(s.addresses) == nil; lost && wasLost {
 			return errors.New("the link between the host and the gateway is down")

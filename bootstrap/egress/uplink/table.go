@@ -37,8 +37,8 @@ func tableRules(addresses gateway.AddressPlan) []*nftables.Rule {
 	add := func(chain *nftables.Chain, parts ...nft.Rule) {
 		rules = append(rules, &nftables.Rule{Table: table, Chain: chain, Exprs: nft.All(parts...)})
 	}
-	// An address that the host gained while the service was down is still
-	// public to the filter. Only those that it knows as the host's get in.
+	// The filter takes an address that the host gained while the service was down
+	// for a public one. So the host accepts only addresses that the filter knows as its own.
 	add(input, fromGateway, nft.Discovery, nft.Accept)
 	add(input, fromGateway, nft.Established, nft.Accept)
 	for _, family := range nft.Families {
@@ -56,7 +56,7 @@ func tableRules(addresses gateway.AddressPlan) []*nftables.Rule {
 	return rules
 }
 
-// surveyTable knows our rules by a comment that names what they were made from.
+// surveyTable recognises current rules by their comment, a hash of the addresses that they were made for.
 func surveyTable(conn *nft.Conn, addresses gateway.AddressPlan, host []netip.Prefix) ([]repair, error) {
 	rules, stamp := tableRules(addresses), comment(spec.Hash([]any{addresses, host}))
 	have, err := conn.List(unix.NFT_MSG_GETRULE, table.Family, table.Name)

@@ -19,6 +19,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/evidence"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 )
 
@@ -49,9 +50,6 @@ func (s *supervisor) openEvidence() error {
 	}
 	if err != nil {
 		return err
-	}
-	if recipe.Profile.Policy != nil {
-		s.verdicts.open(string(s.entry.ID))
 	}
 	s.recorder.Store(recorder)
 	s.note(began)
@@ -112,7 +110,13 @@ type verdicts struct {
 	err error
 }
 
-func (v *verdicts) open(id string) { v.feed, v.err = egress.OpenFeed(id) }
+// open comes before the boot, because a service or a restored workload uses the
+// network before its evidence starts.
+func (v *verdicts) open(entry ledger.Entry) {
+	if profile := entry.Recipe.Profile; profile.Evidence && profile.Policy != nil && !entry.Proof {
+		v.feed, v.err = egress.OpenFeed(string(entry.ID))
+	}
+}
 
 func (v *verdicts) copy(ctx context.Context, recorder *evidence.Recorder) error {
 	v.mu.Lock()

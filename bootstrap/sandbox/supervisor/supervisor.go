@@ -106,6 +106,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 }
 
 func (s *supervisor) start() error {
+	s.verdicts.open(s.entry)
 	if err := s.boot(); err != nil {
 		return err
 	}
