@@ -14,6 +14,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/access"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -21,8 +22,8 @@ import (
 // the real socket. A test holds their boots and ends to choose an interleaving.
 type fakeHost struct {
 	peers sync.Map // a connection's access.Caller
-	// boots and exits are write-locked by a test, to hold those back.
-	boots, exits sync.RWMutex
+	// boots, saves and exits are write-locked by a test, to hold those back.
+	boots, saves, exits sync.RWMutex
 
 	mu          sync.Mutex
 	measures    measures
@@ -129,6 +130,9 @@ func (s *fakeSupervisor) run() {
 			s.end(control.ResultOf(err))
 			return
 		}
+		if s.entry.Wakes() {
+			_ = snapshot.Paused.Remove(string(s.entry.ID))
+		}
 		s.publish(control.Status{Booted: true})
 		close(s.booted)
 	}()
@@ -206,7 +210,9 @@ func (s *fakeSupervisor) accept() {
 			}
 		}
 		s.mu.Unlock()
-		if !watching {
+		if order.Kind == control.OrderSave {
+			go s.save(conn, *order.Save)
+		} else if !watching {
 			conn.Close()
 		}
 		if order.Kind == control.OrderStop {
