@@ -3,6 +3,7 @@
 package cgroup
 
 import (
+	"bytes"
 	"os"
 	"path"
 	"path/filepath"
@@ -43,10 +44,32 @@ func ServiceUsage(unit string) spec.Usage {
 			MemoryBytes: max(number(file("", "memory.current"))-int64(counters(file("", "memory.stat"))["inactive_file"]), 0),
 		}
 	}
+	seconds := float64(number(file("cpuacct", "cpuacct.usage"))) / 1e9
+	if seconds == 0 { // systemd makes no cpuacct cgroups unless that controller is mounted with cpu
+		seconds = processSeconds(file("memory", "cgroup.procs")) + processSeconds(file("memory", machineName+"/cgroup.procs"))
+	}
 	return spec.Usage{
-		CPUSeconds:  float64(number(file("cpuacct", "cpuacct.usage"))) / 1e9,
+		CPUSeconds:  seconds,
 		MemoryBytes: max(number(file("memory", "memory.usage_in_bytes"))-int64(counters(file("memory", "memory.stat"))["total_inactive_file"]), 0),
 	}
+}
+
+// processSeconds sums up the CPU time of the processes that a file lists, and of
+// the children that they have waited for.
+func processSeconds(listing string) float64 {
+	// In /proc/PID/stat, the four times are these fields after the program's name.
+	const firstTime, lastTime, ticksPerSecond = 11, 14, 100
+	pids, _ := os.ReadFile(listing)
+	var ticks float64
+	for pid := range strings.FieldsSeq(string(pids)) {
+		stat, _ := os.ReadFile("/proc/" + pid + "/stat") // it may have just ended
+		fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		for i := firstTime; i <= lastTime && i < len(fields); i++ {
+			n, _ := strconv.ParseFloat(fields[i], 64)
+			ticks += n
+		}
+	}
+	return ticks / ticksPerSecond
 }
 
 func number(file string) int64 {
