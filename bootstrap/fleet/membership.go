@@ -73,24 +73,34 @@ func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome 
 			reason, _ := f.member(m, h.Name).gap(report)
 			return reason != "", spec.MayJoin(held, m.Name, m.UID, m.Adopt)
 		},
-		apply: func(ctx context.Context, h *Host) error { return f.join(ctx, m, h) },
+		prepare: func(ctx context.Context, h *Host) error { return h.deliverUnlessInstalled(ctx) },
+		apply:   func(ctx context.Context, h *Host) error { return f.join(ctx, m, h) },
 	})
 }
 
-func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
+// deliverUnlessInstalled changes nothing for good: a delivered agent that is not
+// asked to install itself goes with its session.
+func (h *Host) deliverUnlessInstalled(ctx context.Context) error {
 	report, err := h.Report(ctx)
-	if err != nil || report.Agent == "" || report.Agent != f.agents.Digest(report.Facts.Architecture) {
-		if err = h.deliver(ctx); spec.CodeOf(err) == spec.Busy {
-			err = h.deliver(ctx) // if this gets through, the lock's error names the other apply
-		}
-		if err != nil {
-			return err
-		}
+	if err == nil && report.Agent != "" && report.Agent == h.fleet.agents.Digest(report.Facts.Architecture) {
+		return nil
+	}
+	if err = h.deliver(ctx); spec.CodeOf(err) == spec.Busy {
+		err = h.deliver(ctx) // if this gets through, the lock's error names the other apply
+	}
+	return err
+}
+
+func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
+	if delivered := h.Seen().Agent == ""; delivered {
 		defer func() {
 			if err != nil {
 				h.revert(ctx)
 			}
 		}()
+		if err := h.refresh(ctx); err != nil { // the previous batch may have changed this very machine
+			return err
+		}
 	}
 	// Two names for one machine would take turns at undoing each other.
 	if twin, _ := f.twin(ctx, m.Pool, h); twin != "" {

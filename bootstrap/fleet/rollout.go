@@ -65,6 +65,8 @@ type rollout struct {
 	pool    Pool
 	shared  *sharedRollout
 	tracker *tracker
+	// preparing holds a function for each host whose preparation has begun, which waits for its end.
+	preparing map[string]func() error
 }
 
 // roll is the whole story of an apply: look at every host, then change those
@@ -72,8 +74,12 @@ type rollout struct {
 func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Outcome {
 	ctx, tracker, stopTracking := f.track(ctx, t.label, len(names))
 	defer stopTracking()
-	r := &rollout{Outcome: Outcome{Status: map[string]Status{}, Failures: Failures{}}, task: t, fleet: f, pool: pool, tracker: tracker}
+	r := &rollout{Outcome: Outcome{Status: map[string]Status{}, Failures: Failures{}}, task: t, fleet: f, pool: pool, tracker: tracker, preparing: map[string]func() error{}}
 	r.shared = f.rollouts.get(pool.UID, func() *sharedRollout { return &sharedRollout{turn: make(chan struct{}, 1), failed: map[string]bool{}} })
+
+	ahead, stopPreparing := context.WithCancel(ctx)
+	defer r.awaitPreparations()
+	defer stopPreparing()
 
 	todo := r.look(ctx, names)
 	for proven := false; len(todo) > 0 && (t.urgent || r.stop(ctx, nil) == nil); {
@@ -82,6 +88,9 @@ func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Out
 			size = len(todo)
 		}
 		batch, rest := r.prepareBatch(ctx, todo[:size]), todo[size:]
+		if len(batch) > 0 { // the next batch gets ready while this one changes
+			r.beginPreparing(ahead, rest[:min(len(rest), batchSize(len(pool.Hosts), pool.BatchPercent, true))])
+		}
 		if !r.takeTurn(ctx) {
 			todo = append(batch, rest...)
 			break
@@ -98,22 +107,6 @@ func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Out
 		r.Stopped = r.stop(ctx, todo)
 	}
 	return r.Outcome
-}
-
-// prepareBatch returns the hosts that are ready for the change. Urgent work
-// prepares each host by itself instead, so that none waits for another.
-func (r *rollout) prepareBatch(ctx context.Context, batch []string) []string {
-	batch = slices.Clone(batch)
-	if r.prepare == nil || r.urgent {
-		return batch
-	}
-	errs := Each(r.fleet, r.pool, batch, func(h *Host) error { return r.finish(ctx, h, r.prepare(ctx, h), false) })
-	return slices.DeleteFunc(batch, func(name string) bool {
-		if errs[name] != nil {
-			r.record(ctx, name, errs[name])
-		}
-		return errs[name] != nil
-	})
 }
 
 // applyBatch says whether the change has succeeded on some host.

@@ -16,11 +16,11 @@ import (
 )
 
 func TestRolloutKeepsItsPromises(t *testing.T) {
-	const healthy, broken, dead, current = "healthy", "broken", "dead", "current"
+	const healthy, broken, offline, dead, current = "healthy", "broken", "offline", "dead", "current"
 	rapid.Check(t, func(t *rapid.T) {
 		pool := Pool{Hosts: map[string]Member{}, BatchPercent: rapid.IntRange(1, 100).Draw(t, "percent"), MaxFailedHosts: rapid.IntRange(0, 4).Draw(t, "budget")}
 		kinds := map[string]string{}
-		for i, kind := range rapid.SliceOfN(rapid.SampledFrom([]string{healthy, healthy, healthy, broken, dead, current}), 0, 20).Draw(t, "hosts") {
+		for i, kind := range rapid.SliceOfN(rapid.SampledFrom([]string{healthy, healthy, healthy, broken, offline, dead, current}), 0, 20).Draw(t, "hosts") {
 			name := fmt.Sprintf("h%02d", i)
 			kinds[name], pool.Hosts[name] = kind, Member{Endpoint: transport.Endpoint{Address: name}}
 		}
@@ -34,6 +34,12 @@ func TestRolloutKeepsItsPromises(t *testing.T) {
 					return false, spec.Fail("connect", errors.New("no route"), "").With(spec.Unreachable)
 				}
 				return kinds[h.Name] != current, nil
+			},
+			prepare: func(_ context.Context, h *Host) error {
+				if kinds[h.Name] == offline {
+					return errors.New("the download failed")
+				}
+				return nil
 			},
 			apply: func(_ context.Context, h *Host) error {
 				mu.Lock()
@@ -51,7 +57,7 @@ func TestRolloutKeepsItsPromises(t *testing.T) {
 		if len(outcome.Status) != len(kinds) {
 			t.Fatalf("not every host has a status: %v", outcome.Status)
 		}
-		want := map[string]State{healthy: Ready, current: Ready, broken: Failed, dead: Unreachable}
+		want := map[string]State{healthy: Ready, current: Ready, broken: Failed, offline: Failed, dead: Unreachable}
 		for name, status := range outcome.Status {
 			skipped := status.State == Pending && outcome.Stopped != nil && !urgent && !slices.Contains(tried, name)
 			if status.State != want[kinds[name]] && !skipped {

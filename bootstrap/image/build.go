@@ -9,7 +9,6 @@ package image
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -158,12 +157,11 @@ func writeEROFS(path, from string, nodes []*tree.Node, end uint32) (err error) {
 }
 
 // digest takes a pass of its own, because the first block is the last to be known.
-func digest(ctx context.Context, f *os.File) (spec.Digest, int64, error) {
+func digest(ctx context.Context, f *os.File) (sum spec.Digest, size int64, err error) {
 	r := stream.ReadAhead(io.NewSectionReader(f, 0, ext4.MaxSize))
 	defer r.Close()
-	h := sha256.New()
-	size, err := io.Copy(h, &meter{Reader: r, count: func(int) error { return ctx.Err() }})
-	return spec.DigestOf(h), size, err
+	sum, err = spec.DigestOfReader(&meter{Reader: r, count: func(n int) error { size += int64(n); return ctx.Err() }}, "")
+	return sum, size, err
 }
 
 // meter tells count of every read, and fails when it does.

@@ -41,7 +41,7 @@ type ansible struct {
 	hosts         []*lab.Host
 }
 
-func newAnsible(b *testing.B, strategy string, hosts []*lab.Host) *ansible {
+func newAnsible(b *testing.B, strategy string, hosts []*lab.Host, port int) *ansible {
 	b.Helper()
 	dir, err := os.MkdirTemp("", "ansible") //nolint:usetesting // b.TempDir is too long for ssh's control sockets
 	must(b, err)
@@ -56,6 +56,7 @@ inventory = %[1]s/inventory
 forks = %[2]d
 strategy = %[3]s
 strategy_plugins = %[4]s
+remote_port = %[7]d
 remote_user = %[5]s
 private_key_file = %[6]s
 interpreter_python = /usr/bin/python3
@@ -65,7 +66,7 @@ gather_timeout = 60
 pipelining = true
 control_path_dir = %[1]s/control
 ssh_args = -F none -o ControlMaster=auto -o ControlPersist=60s -o KexAlgorithms=curve25519-sha256 -o Ciphers=aes128-gcm@openssh.com -o UserKnownHostsFile=%[1]s/known_hosts
-`, dir, len(hosts), strategy, mitogenPlugins, lab.Login, lab.ClientKey(b).File)
+`, dir, len(hosts), strategy, mitogenPlugins, lab.Login, lab.ClientKey(b).File, port)
 	for name, text := range map[string]string{"inventory": inventory.String(), "known_hosts": knownHosts.String(), "ansible.cfg": config} {
 		must(b, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}

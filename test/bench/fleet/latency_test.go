@@ -4,14 +4,18 @@ package fleet_test
 
 import (
 	"net"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-// distantPort leads to a host's sshd with a delay.
-const distantPort = 2222
+const (
+	sshPort = 22
+	// distantPort leads to a host's sshd with a delay.
+	distantPort = 2222
+)
 
 // addLatency relays distantPort to sshd, with half of the round trip each way.
 // A relay needs no netem, which not every kernel has. It does not model TCP's slow start.
@@ -30,7 +34,7 @@ func addLatency(b *testing.B, host *lab.Host, roundTrip time.Duration) {
 				return
 			}
 			time.Sleep(roundTrip) // TCP's handshake
-			server, err := net.Dial("tcp", net.JoinHostPort(host.Address, "22"))
+			server, err := net.Dial("tcp", net.JoinHostPort(host.Address, strconv.Itoa(sshPort)))
 			if err != nil {
 				_ = client.Close()
 				continue

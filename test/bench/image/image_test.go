@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	it "github.com/sandfleet/terraform-provider-sandfleet/test/imagetest"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
 const rounds = 3
@@ -23,7 +25,7 @@ const rounds = 3
 func TestMain(m *testing.M) {
 	// Plain `go test` runs nothing here, and should build nothing.
 	if slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-test.bench=") }) {
-		harness.Main(m)
+		harness.Main(m, lab.Engines)
 	}
 }
 
@@ -41,7 +43,8 @@ func ours(b *testing.B, layer string) contender {
 
 func peer(b *testing.B, layer string) contender {
 	return contender{
-		{it.Tool(b, "tar"), "-xzf", layer, "--one-top-level=root"},
+		{"mkdir", "root"},
+		{it.Tool(b, "tar"), "-xzf", layer, "-C", "root"},
 		{it.Tool(b, "mke2fs"), "-q", "-t", "ext4", "-d", "root", "out.ext4", "900M"},
 	}
 }
@@ -91,10 +94,22 @@ func BenchmarkBytes(b *testing.B) {
 	synced := append(ours(b, whole), []string{"sync", "out.ext4"}) // mke2fs waits for the disk, and we do not
 	r := race(b, ours(b, whole), peer(b, whole), ours(b, tenth), synced)
 	speedup := r[1].wall.Seconds() / r[0].wall.Seconds()
-	row(fmt.Sprintf("650 MB: tar and mke2fs (%s) over image build (%s)", r[1].wall, r[0].wall), speedup, "at least 2", speedup >= 2)
+	row(fmt.Sprintf("650 MB: tar and mke2fs (%s) over image build (%s)", r[1].wall, r[0].wall), speedup, "at least 3", speedup >= 3)
 	fmt.Printf("%-70s %7.2f\n", fmt.Sprintf("650 MB: the same, with our output synced (%s)", r[3].wall), r[1].wall.Seconds()/r[3].wall.Seconds())
 	row("650 MB: peak memory in MiB", r[0].peakMiB, "under 200", r[0].peakMiB < 200)
 	growth("bytes", r[2], r[0])
+	b.ReportMetric(float64(r[0].wall), "ns/op")
+}
+
+// BenchmarkDebian takes a root filesystem as people have them: mostly programs, which inflate slowly.
+func BenchmarkDebian(b *testing.B) {
+	layer := filepath.Join(b.TempDir(), "debian.tar.gz")
+	host := lab.NewHost(b, lab.Engines)
+	it.Run(b, "tar", "-czf", layer, "-C", host.Path("/"), "usr", "etc")
+	host.Stop(b)
+	r := race(b, ours(b, layer), peer(b, layer))
+	speedup := r[1].wall.Seconds() / r[0].wall.Seconds()
+	row(fmt.Sprintf("Debian: tar and mke2fs (%s) over image build (%s)", r[1].wall, r[0].wall), speedup, "at least 3", speedup >= 3)
 	b.ReportMetric(float64(r[0].wall), "ns/op")
 }
 
