@@ -3,7 +3,6 @@ package resources
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math/big"
 	"net/netip"
 
@@ -94,17 +93,14 @@ func (f egressFunction) Run(ctx context.Context, req function.RunRequest, resp *
 	}
 }
 
-// siteOf finds the sandboxes' subnet in a policy resource's pool, if it names one.
+// siteOf finds the sandboxes' subnet in a policy resource's pool, or else takes the default.
 func siteOf(arguments any) policy.Site {
 	for _, key := range []string{"pool", "network", "subnet"} {
 		object, _ := arguments.(map[string]any)
 		arguments = object[key]
 	}
-	subnet, err := spec.ParseSubnet(fmt.Sprint(arguments))
-	if err != nil {
-		return policy.Site{}
-	}
-	return policy.Site{Sandboxes: []netip.Prefix{subnet}}
+	subnet, _ := arguments.(string)
+	return policy.Site{Sandboxes: []netip.Prefix{clean(spec.ParseSubnet, &subnet)}}
 }
 
 // plain converts a value to what encoding/json would decode, with Unknown for its unknown parts.

@@ -67,7 +67,10 @@ output "egress_policies" {
   description = "Each policy by its name, with its `ref` and, as `rules`, what `provider::sandfleet::egress_allows` takes. The one in `egress` has the fleet's name."
   value = {
     for policy in concat(sandfleet_egress_policy.this, values(sandfleet_egress_policy.named)) :
-    policy.name => { ref = policy.ref, rules = { for key in ["mode", "allow", "deny", "requests"] : key => policy[key] } }
+    policy.name => {
+      ref   = policy.ref
+      rules = { mode = policy.mode, allow = policy.allow, deny = policy.deny, requests = policy.requests, pool = { network = var.network } }
+    }
   }
 }
 

@@ -23,7 +23,7 @@ type review struct {
 // grants lists, by resource, the arguments that give someone more than they had
 // when they are set, turned on or added to.
 var grants = map[string][]string{
-	"host_pool":       {"access.group", "access.read_only_group", "trust_on_first_use"},
+	"host_pool":       {"access.group", "access.read_only_group", "trust_on_first_use", "network.proxy", "network.no_proxy"},
 	"sandbox_profile": {"allow_root", "user", "mounts"},
 	"gvisor_runtime":  {"register.docker.unfiltered", "register.podman.unfiltered", "register.containerd.unfiltered"},
 	"tenant":          {"profiles", "group", "api_key_sha256", "public_ports"},
@@ -38,11 +38,12 @@ var policyUsers = map[string][]string{
 
 // removals says what destroying a resource does to running work, where it does anything.
 var removals = map[string]string{
-	"host_pool":     "every sandbox on its hosts is killed",
-	"egress_policy": "its running sandboxes lose their network",
-	"credential":    "requests that need it are refused",
-	"tenant":        "its callers lose their sandboxes",
-	"api":           "its clients are disconnected",
+	"host_pool":       "every sandbox on its hosts is killed",
+	"egress_policy":   "its running sandboxes lose their network",
+	"credential":      "requests that need it are refused",
+	"tenant":          "its callers lose their sandboxes, and its paused sandboxes and snapshots are deleted",
+	"sandbox_profile": "no more of its sandboxes start, and its paused ones and its snapshots are deleted",
+	"api":             "its clients are disconnected",
 }
 
 func (r *review) add(c change) {
@@ -61,6 +62,7 @@ func (r *review) add(c change) {
 	for _, argument := range policyUsers[c.kind] {
 		r.addPolicySwitch(c, argument)
 	}
+	r.addDeselection(c)
 	switch {
 	case c.kind == "egress_policy":
 		r.addPolicy(c)
@@ -114,6 +116,16 @@ func (r *review) addHosts(c change) {
 	for _, host := range keys(c.before["status"]) {
 		if _, stays := asObject(status)[host]; !stays {
 			touch(code(host), " (removed)")
+		}
+	}
+}
+
+// addDeselection reports the hosts that stay in the pool and lose a resource to its selector.
+func (r *review) addDeselection(c change) {
+	for _, host := range keys(c.before["status"]) {
+		inPool, selected := asObject(at(c.after, "pool.hosts"))[host] != nil, asObject(c.after["status"])[host] != nil
+		if effect, ok := removals[c.kind]; ok && inPool && !selected && !isUnknown(c.after["status"]) {
+			r.interrupt(c, "leaves host "+code(host)+", where "+effect)
 		}
 	}
 }

@@ -43,6 +43,7 @@ func TestSummary(t *testing.T) {
 			`{"egress_policy": "policy/web@1", "allow_root": true, `+inPool+`}`, touchesA),
 		resource("sandbox_profile", "follows", "update", `{"egress_policy": "policy/web@0"}`, `{"egress_policy": "policy/web@1"}`, ""),
 		resource("tenant", "search", "update", `{"profiles": ["profile/a@0", "profile/b@0"]}`, `{"profiles": ["profile/b@1", "profile/c@0"]}`, ""),
+		resource("api", "this", "update", `{"status": {"a": {}}}`, `{"status": {}, "pool": {"name": "p", "hosts": {"a": {}}}}`, ""),
 		resource("rootfs_image", "same", "no-op", "{}", "{}", ""))
 	want := strings.ReplaceAll(`## What this plan does to the fleet
 
@@ -58,7 +59,7 @@ func TestSummary(t *testing.T) {
 ### Hosts touched
 
 - '' <b>' '' of 'p': 'sandfleet_host_pool.p' (removed)
-- 'a' of 'p': 'sandfleet_egress_policy.web', 'sandfleet_sandbox_profile.shell'
+- 'a' of 'p': 'sandfleet_egress_policy.web', 'sandfleet_sandbox_profile.shell', 'sandfleet_api.this' (removed)
 - the selected hosts of 'p': 'sandfleet_egress_policy.late'
 
 ### Interrupts running work
@@ -66,6 +67,7 @@ func TestSummary(t *testing.T) {
 - 'sandfleet_host_pool.p': host '' <b>' '' leaves. Its sandboxes are killed after 'rollout.drain_timeout'
 - 'sandfleet_egress_policy.web': no longer allows 'old.example.com: tcp 443', in running sandboxes too
 - 'sandfleet_tenant.search': 'profiles' loses 'a', on every host at once
+- 'sandfleet_api.this': leaves host 'a', where its clients are disconnected
 `, "'", "`")
 	fromPowerShell, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(input + "\r\n")
 	for _, input := range []string{input, fromPowerShell} {
