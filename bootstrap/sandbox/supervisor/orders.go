@@ -59,6 +59,7 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 		if order.Claim != nil && s.claim.CompareAndSwap(nil, order.Claim) {
 			s.setDeadline(s.entry.FinalDeadline(order.Claim), order.Result)
 			start = s.kindOfStart()
+			defer close(s.met)
 		}
 		for _, file := range files {
 			if conn, err := control.FromFile(file); err == nil {
@@ -67,6 +68,19 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 		}
 	}
 	_ = conn.Close()
+}
+
+// awaitFirstCaller is for a boot that fails at once. The caller of a cold start is
+// still in the socket then, and would never learn the cause.
+func (s *supervisor) awaitFirstCaller() {
+	const patience = 2 * time.Second
+	if s.entry.Claim == nil || s.entry.Wakes() {
+		return
+	}
+	select {
+	case <-s.met:
+	case <-time.After(patience):
+	}
 }
 
 // kindOfStart is "warm" only if a caller who comes now waits for no boot.

@@ -41,6 +41,8 @@ type supervisor struct {
 	// first once prepared is closed.
 	guest            guest
 	booted, prepared chan struct{}
+	// met is closed once the first caller has been taken from the socket.
+	met chan struct{}
 	// These are set by the time that prepared is closed.
 	secrets      evidence.Blanker
 	secretValues [][]byte
@@ -85,6 +87,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 		entry: entry, drivers: drivers, host: host,
 		booted:   make(chan struct{}),
 		prepared: make(chan struct{}),
+		met:      make(chan struct{}),
 		tasks:    make(chan struct{}, maxTasks),
 	}
 	defer s.watchers.close()
@@ -98,6 +101,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 
 	if err := s.start(); err != nil {
 		s.end(control.ResultOf(err))
+		s.awaitFirstCaller()
 	} else {
 		s.watchers.publish(control.Status{Booted: true})
 	}
