@@ -114,7 +114,7 @@ reach that address can reach the port, which on 127.0.0.1 is every user of this 
 		if err != nil {
 			return misuse(fmt.Errorf("--listen takes an address such as 127.0.0.1:8000: %w", err))
 		}
-		return exitFor(forward(cmd.Context(), reach(args[0]), port, local))
+		return exitFor(forward(cmd.Context(), args[0], port, local))
 	}
 	return cmd
 }
@@ -122,7 +122,8 @@ reach that address can reach the port, which on 127.0.0.1 is every user of this 
 // forwardCheckInterval is how soon an idle forward notices that its sandbox has ended.
 const forwardCheckInterval = 5 * time.Second
 
-func forward(ctx context.Context, guest control.Guest, port uint16, local *net.TCPAddr) error {
+func forward(ctx context.Context, sandbox string, port uint16, local *net.TCPAddr) error {
+	guest := reach(sandbox)
 	if _, err := guest.Commands(ctx); err != nil { // any call that an old sandbox refuses
 		return err
 	}
@@ -138,8 +139,8 @@ func forward(ctx context.Context, guest control.Guest, port uint16, local *net.T
 		_ = listener.SetDeadline(time.Now().Add(forwardCheckInterval))
 		client, err := listener.AcceptTCP()
 		if os.IsTimeout(err) {
-			// A daemon that is restarting gives no Result, and is no reason to stop.
-			if _, err := guest.Usage(ctx); errors.As(err, new(*control.Result)) {
+			// This wakes no paused sandbox. A daemon that is down gives no Result, and is no reason to stop.
+			if _, _, err := control.Ask(ctx, control.Request{Op: control.OpInfo, Target: sandbox}); errors.As(err, new(*control.Result)) {
 				return err
 			}
 			continue

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -138,5 +139,10 @@ func exitFor(err error) error {
 	if _, ok := errors.AsType[*exitError](err); ok || err == nil {
 		return err
 	}
-	return &exitError{code: control.ResultOf(err).ExitCode, err: err}
+	result := control.ResultOf(err)
+	if result.CutShort() {
+		// The message may have to go where the task's output is stuck.
+		time.AfterFunc(stuckOutput, func() { os.Exit(result.ExitCode) })
+	}
+	return &exitError{code: result.ExitCode, err: err}
 }

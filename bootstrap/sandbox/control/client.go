@@ -22,8 +22,9 @@ const (
 	redialInterval  = 20 * time.Millisecond
 	maxAttempts     = 3
 
-	// readPatience is how long the daemon may leave a request without a task unread.
-	readPatience = time.Minute
+	// readPatience is how long the daemon may leave a request unread, or a supervisor
+	// a task, if the caller has set no timeout.
+	readPatience = 5 * time.Minute
 	// timeoutGrace is how long past a task's timeout its caller waits for the
 	// supervisor to report that timeout.
 	timeoutGrace = 5 * time.Second
@@ -78,20 +79,18 @@ func BeginOn(ctx context.Context, conn Conn, task *Task) (*Call, error) {
 	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
 	// A boot may take long and does not count towards a timeout, so only what
 	// nobody has read is given up on.
-	unlessRead := func(patience time.Duration, why error) *time.Timer {
-		return time.AfterFunc(patience, func() {
-			if conn.hasUnread() {
-				giveUp(why)
-			}
-		})
-	}
 	call := &Call{conn: conn}
-	if task == nil {
-		defer unlessRead(readPatience, Endf(Failed, "the agent does not answer: run `systemctl restart %s`", layout.Service)).Stop()
-	} else {
-		if call.timeout = task.Timeout; call.timeout > 0 {
-			defer unlessRead(call.timeout+timeoutGrace, call.overdue("the agent did not answer")).Stop()
+	patience, why := readPatience, Endf(Failed, "the agent does not answer: run `systemctl restart %s`", layout.Service)
+	if task != nil && task.Timeout > 0 {
+		call.timeout = task.Timeout
+		patience, why = call.timeout+timeoutGrace, call.overdue("the agent did not answer")
+	}
+	defer time.AfterFunc(patience, func() {
+		if conn.hasUnread() {
+			giveUp(why)
 		}
+	}).Stop()
+	if task != nil {
 		// A refusal may have closed the connection, and is still there to read.
 		if err := conn.Send(task); errors.Is(err, ErrTooLarge) {
 			return nil, errors.Join(err, conn.Close())
