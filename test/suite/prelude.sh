@@ -34,7 +34,11 @@ has() {
 	shift
 	for pattern; do grep -Eq -- "$pattern" "$file" || fail "$file lacks '$pattern': $(head -c 4000 "$file")"; done
 }
-lacks() { if grep -E -- "$2" "$1"; then fail "$1 has '$2'"; fi; }
+lacks() {
+	local status=0
+	grep -E -- "$2" "$1" || status=$?
+	[ $status = 1 ] || fail "$1 has '$2', or cannot be searched for it"
+}
 
 # outcome WORD checks the file result.
 outcome() { has result "\"outcome\": \"$1\"" '"format": 1'; }
@@ -49,12 +53,16 @@ eventually() {
 
 not() { ! "$@"; }
 
-# field NAME FILE prints the first value of that name in indented JSON.
-field() { sed -n "/^ *\"$1\": /{s/^[^:]*: \"\{0,1\}//; s/\"\{0,1\},\{0,1\}\$//; p; q}" "$2"; }
+# none_runs SANDBOX PROGRAM succeeds only in a sandbox that answers.
+none_runs() { sandfleet exec "$1" -- sh -c "pidof $2; test \$? = 1"; }
+
+# field NAME FILE prints the first value of that name in indented JSON, and fails without one.
+field() { sed -n "/^ *\"$1\": /{s/^[^:]*: \"\{0,1\}//; s/\"\{0,1\},\{0,1\}\$//; p; q}" "$2" | grep .; }
 
 # gone ID succeeds if no process, mount, cgroup or file is left of a sandbox.
 gone() {
 	local traces
+	[[ $1 =~ ^[0-9a-f]{12}$ ]] || fail "gone: '$1' is not an ID"
 	traces=$({
 		grep -l "$1" /proc/[0-9]*/cgroup /proc/1/mountinfo
 		find /sys/fs/cgroup /run/sandfleet /var/lib/sandfleet/sandboxes -name "*$1*"

@@ -8,18 +8,23 @@ package suite
 import (
 	"embed"
 	"fmt"
-	"io/fs"
+	"maps"
+	"os"
 	"os/exec"
+	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 )
 
 var (
 	//go:embed prelude.sh
 	prelude string
 	//go:embed scripts
-	scripts embed.FS
+	scriptFiles embed.FS
 )
 
 // Host runs commands as root on a host of the pool.
@@ -46,6 +51,22 @@ type Target struct {
 func (g Target) Prepare(t *testing.T) {
 	t.Helper()
 	g.Script(t, "mkdir -p /srv/suite && chmod 777 /srv/suite && echo shared >/srv/suite/file && chmod 666 /srv/suite/file")
+	program := filepath.Join(t.TempDir(), "peer")
+	build := exec.Command("go", "build", "-ldflags=-s -w", "-o", program, "./test/suite/peer")
+	build.Dir, build.Env = harness.Root(t), append(os.Environ(), "CGO_ENABLED=0")
+	if output, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	file, err := os.Open(program)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer file.Close()
+	install := g.Host.Command("install", "-D", "-m", "755", "/dev/stdin", "/srv/suite-peer/peer")
+	install.Stdin = file
+	if output, err := install.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
 }
 
 // Profiles returns the resources that the scripts use. They need the harness's
@@ -69,28 +90,37 @@ func (g Target) Profiles() string {
   mounts        = [{ source = "/srv/suite", target = "/data" }]`) +
 		profile("brief", fmt.Sprintf("%ds", g.briefSeconds()), "") +
 		profile("bare", "1h", `user = "root"`) +
+		profile("served", "1h", fmt.Sprintf(`allow_root = true
+  env        = { GOMAXPROCS = "1" }
+  mounts     = [{ source = "/srv/suite-peer", target = "/peer" }]
+  service    = { command = ["/peer/peer", "serve"], ready_port = 8000, ready_timeout = "%dm" }`, max(g.Slowness, 1))) +
 		profile("warm", "unlimited", "warm_per_host = 1")
 }
 
 func (g Target) briefSeconds() int { return 3 * g.Slowness }
 
-// Run runs every script as a subtest, and returns when all have ended.
-func (g Target) Run(t *testing.T) {
-	files, err := fs.ReadDir(scripts, "scripts")
-	if err != nil {
-		t.Fatal(err)
+// Scripts maps the name of each script to its text.
+func Scripts() map[string]string {
+	scripts := map[string]string{}
+	files, _ := scriptFiles.ReadDir("scripts") // they are embedded
+	for _, file := range files {
+		text, _ := scriptFiles.ReadFile("scripts/" + file.Name())
+		scripts[strings.TrimSuffix(file.Name(), ".sh")] = string(text)
 	}
+	return scripts
+}
+
+// Run runs every script as a subtest, and returns when all have ended. A script
+// whose name starts with "alone-" disturbs the host, and never runs beside another.
+func (g Target) Run(t *testing.T) {
+	scripts := Scripts()
 	t.Run("suite", func(t *testing.T) {
-		for _, file := range files {
-			t.Run(strings.TrimSuffix(file.Name(), ".sh"), func(t *testing.T) {
-				if g.Parallel {
+		for _, name := range slices.Sorted(maps.Keys(scripts)) {
+			t.Run(name, func(t *testing.T) {
+				if g.Parallel && !strings.HasPrefix(name, "alone-") {
 					t.Parallel()
 				}
-				script, err := scripts.ReadFile("scripts/" + file.Name())
-				if err != nil {
-					t.Fatal(err)
-				}
-				g.Script(t, string(script))
+				g.Script(t, scripts[name])
 			})
 		}
 	})

@@ -119,6 +119,7 @@ func (f *fleet) testUpgrade(t *testing.T) {
 		sandfleet exec kept -- sh -c 'echo state >note'
 		systemd-run -q --unit stream sh -c 'sandfleet exec kept -- sh -c "touch started; until test -e stop; do sleep 0.2; done; echo whole" >/run/stream'
 		eventually sandfleet exec kept -- test -e started
+		sandfleet exec kept --detach -- sh -c 'echo before; until test -e stop; do sleep 0.2; done; echo after; exit 4'
 		sandfleet ps --json >/run/before`)
 	f.otherLife = "5s"
 	f.apply(t)
@@ -127,6 +128,8 @@ func (f *fleet) testUpgrade(t *testing.T) {
 		sandfleet ps --json | cmp - /run/before
 		prints state sandfleet exec kept -- sh -c 'cat note; touch stop'
 		eventually grep -q whole /run/stream
+		exits 4 sandfleet wait kept 1
+		prints $'before\nafter' sandfleet logs kept 1
 		sandfleet kill kept
 
 		# A deadline holds with no daemon at all.

@@ -73,6 +73,7 @@ prints later ls part
 mkdir outside landing
 sandfleet exec copy -- sh -c "mkdir -p /tmp/a /tmp/b/door && ln -s $PWD/outside /tmp/a/door && echo in >/tmp/b/door/file"
 sandfleet cp copy:/tmp/a/. landing
+test -L landing/door
 sandfleet cp copy:/tmp/b/door landing 2>/dev/null || true
 sandfleet cp copy:/tmp/b/door/. landing/door/ 2>/dev/null || true
 sandfleet cp copy:/tmp/b/. landing 2>/dev/null || true

@@ -10,7 +10,9 @@ prints mine sandfleet exec "$first" -- sh -c 'cat ~/note'
 exits 1 sandfleet exec "$second" -- sh -c 'test -e ~/note || test -e /tmp/note'
 
 random() { sandfleet exec "$1" -- sh -c 'head -c 16 /dev/urandom | md5sum'; }
-[ "$(random "$first")" != "$(random "$second")" ]
+one=$(random "$first")
+other=$(random "$second")
+[ "$one" != "$other" ]
 sandfleet kill "$second"
 
 # The mount's own permissions would let anyone write.
@@ -22,6 +24,7 @@ prints shared cat /srv/suite/file
 # Even root changes only its own layer, and with no policy has no network.
 image=$(sha256sum /var/lib/sandfleet/images/*/rootfs.*)
 exits 0 sandfleet run bare -- sh -c 'test "$(id -u)" = 0 && rm /bin/vi && echo spoiled >/etc/group && cat /proc/net/dev'
+has out 'lo:'
 lacks out eth
 exits 0 sandfleet exec "$first" -- sh -c 'test -e /bin/vi && grep -q nogroup /etc/group'
 [ "$(sha256sum /var/lib/sandfleet/images/*/rootfs.*)" = "$image" ]

@@ -10,7 +10,7 @@ lacks result '"disk"'
 exits 2 sandfleet exec "$box" --result-file result -- sh -c 'trap "trap : TERM; kill 0" EXIT; for i in $(seq 64); do sleep 1000 & done'
 has err "can't fork"
 has result '"pids"'
-eventually sandfleet exec "$box" -- sh -c '! pidof sleep'
+eventually none_runs "$box" sleep
 
 # The host's clock and the host's count of CPU time, in hundredths of a second.
 now() { tr -d . </proc/uptime | cut -d ' ' -f 1; }
@@ -25,6 +25,7 @@ spin() {
 	grep -q '"cpu"' result
 }
 eventually spin # a busy machine may not give the sandbox even its share
+[ "$spent" -gt 0 ] || fail "the sandbox's processes were not found, so its CPU time was not measured"
 [ "$spent" -le $((allowed * 13 / 10)) ] || fail "the sandbox spent $spent hundredths of a second of CPU, and may spend $allowed"
 
 exits 137 sandfleet exec "$box" --result-file result -- dd if=/dev/zero of=/dev/null bs=$((2 * MEMORY_MIB))M count=1

@@ -40,7 +40,7 @@ has out '^24 80'
 # A timeout kills the command and its children, and spares the sandbox.
 exits 124 sandfleet exec "$box" --timeout ${SLOW}s --result-file result -- sh -c 'sleep 1001 & sleep 1002'
 outcome timeout
-eventually not sandfleet exec "$box" -- pidof sleep
+eventually none_runs "$box" sleep
 
 # What a command leaves in the background stays, and does not hold it up.
 exits 0 sandfleet exec "$box" -- sh -c 'sleep 1003 &'

@@ -15,7 +15,7 @@ done
 sandfleet exec "$box" -- sh -c 'trap "" HUP TERM; echo ready; exec tail -f /dev/null' >log &
 eventually grep -q ready log
 kill -HUP $!
-eventually not sandfleet exec "$box" -- pidof tail
+eventually none_runs "$box" tail
 exits 0 sandfleet exec "$box" -- true
 
 : >log

@@ -10,7 +10,7 @@ eventually warm_ids warm
 echo late >secret
 sandfleet create warm --name warmed --secret late=secret --json >result
 box=$(field id result | tee .created)
-has result '"start": "warm"'
+has result '"start": "warm"' '"state": "running"'
 [ "$box" != "$ready" ]
 exits 0 sandfleet exec warmed -- sh -c 'test ! -e ~/used && grep -q late /run/secrets/late && head -c 16 /dev/urandom | md5sum'
 exits 1 cmp -s out first

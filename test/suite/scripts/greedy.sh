@@ -1,0 +1,13 @@
+# Under gVisor the host races the command to the memory limit, and a busy host may lose.
+survives() {
+	box=$(create bare) status=0
+	sandfleet exec "$box" -- sh -c 'echo kept >~/note'
+	bystander=$(sandfleet exec "$box" -d -- sleep 100000)
+	sandfleet exec "$box" --result-file result -- awk 'BEGIN { s = sprintf("%65000s", ""); for (;;) a[n++] = s n }' 2>err || status=$?
+	sandfleet exec "$box" -- true || { sandfleet kill "$box" && false; }
+}
+eventually survives
+[ $status = 137 ] || fail "exit code $status: $(cat err)"
+outcome out_of_memory
+prints kept sandfleet exec "$box" -- sh -c 'cat ~/note'
+exits 124 sandfleet wait "$box" "$bystander" --timeout 100ms
