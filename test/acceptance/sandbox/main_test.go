@@ -25,7 +25,7 @@ func TestBehaviour(t *testing.T) {
 	target := suite.Target{Host: host, Runtime: "sandfleet_gvisor_runtime.test.ref", CPUs: 0.2, MemoryMiB: 128, Slowness: 1, Parallel: true}
 	target.Prepare(t)
 	installMCPServer(t, host)
-	apply(t, harness.Provider(t),
+	tf := apply(t, harness.Provider(t),
 		harness.Pool([]*lab.Host{host}, noReserve, `access = { group = "callers", read_only_group = "planners" }`),
 		harness.GVisor(t), harness.Image(t),
 		harness.Policy(`allow = [{ domains = ["`+server.Name+`"], ports = [80] }]`),
@@ -40,6 +40,9 @@ func TestBehaviour(t *testing.T) {
 		"trace points": func(t *testing.T) { target.Script(t, "server="+server.Name+"\n"+script(t, "trace")) },
 		"terminal":     func(t *testing.T) { testTerminal(t, host) },
 		"lost ssh":     func(t *testing.T) { testLostConnection(t, host, target) },
+		"attach":       func(t *testing.T) { testAttach(t, host, target) },
+		"preamble":     func(t *testing.T) { testPreambleOverSSH(t, host) },
+		"service":      func(t *testing.T) { testServiceIsProved(t, tf) },
 		"mcp example":  func(t *testing.T) { testMCPExample(t, host, target) },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -50,11 +53,12 @@ func TestBehaviour(t *testing.T) {
 }
 
 // apply runs init again, for the modules.
-func apply(t *testing.T, parts ...string) {
+func apply(t *testing.T, parts ...string) *harness.Workspace {
 	t.Helper()
 	tf := harness.New(t, parts...)
 	tf.Init(t)
 	tf.Apply(t)
+	return tf
 }
 
 func script(t *testing.T, name string) string {
