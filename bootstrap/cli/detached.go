@@ -29,6 +29,9 @@ func detachedCommand(cmd *cobra.Command, run func(ctx context.Context, guest con
 		if id, err := strconv.ParseUint(args[1], 10, 64); err == nil {
 			command = wire.Selector{ID: id}
 		}
+		if command == (wire.Selector{}) {
+			return misuse(fmt.Errorf("%q is not a command's ID: give the one that `exec --detach` printed", args[1]))
+		}
 		go awaitHangup(unix.Stdout, unix.Stderr, unix.Stdin)
 		return exitFor(run(cmd.Context(), reach(args[0]), command, args[2:]))
 	}

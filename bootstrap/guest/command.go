@@ -29,7 +29,8 @@ type command struct {
 	stdio    *stdio
 	log      atomic.Pointer[outputLog]
 	before   tally
-	timedOut atomic.Bool
+	// timedOut and killed say that the init sent SIGKILL, at the timeout or on request.
+	timedOut, killed atomic.Bool
 	// denials is nil unless the command runs as the stand-in for root.
 	denials *denialWatcher
 
@@ -110,6 +111,8 @@ func (c *command) collect(timeout time.Duration) {
 	c.exit = c.child.exit
 	c.exit.TimedOut = c.timedOut.Load() && c.exit.Signal == int(syscall.SIGKILL)
 	c.exit.Hits = c.box.limits.hitsSince(c.before)
+	// Otherwise an earlier kill of some other process would be taken for the cause.
+	c.exit.Hits.Memory = c.exit.Hits.Memory && !c.killed.Load()
 	log.releaseReserve()
 	for _, file := range c.stdio.ours {
 		_ = file.SetDeadline(time.Unix(0, 1)) // wakes whoever reads or writes; fails if closed already
@@ -189,6 +192,7 @@ func (c *command) takeInput(from call) {
 func (c *command) control(control wire.Control) error {
 	switch {
 	case control.Signal != 0:
+		c.killed.CompareAndSwap(false, c.detached && control.Signal == int(syscall.SIGKILL))
 		return c.child.signal(syscall.Signal(control.Signal))
 	case control.CloseInput:
 		c.stdio.endInput()

@@ -62,7 +62,7 @@ func TestFiles(t *testing.T) {
 func TestWriteThatIsCutShortLeavesNoFile(t *testing.T) {
 	b, ctx := newBox(t), t.Context()
 	watcher := get(b.Files("").Watch(ctx, ".", false))(t)
-	broken := errors.New("broken")
+	broken := wire.ErrGone // as when it reads from another sandbox
 	if _, err := b.Files("").Write(ctx, "half", io.MultiReader(strings.NewReader("x"), iotest.ErrReader(broken)), nil); !errors.Is(err, broken) {
 		t.Errorf("got %v, want the reader's error", err)
 	}

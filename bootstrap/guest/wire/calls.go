@@ -154,10 +154,13 @@ func (c Calls) upload(ctx context.Context, request Request, content io.Reader) (
 		ended <- err
 		_ = x.stream.Close() // a refusal stops the sending
 	}()
-	if err := x.frames.WriteFrom(FrameStdin, content); err != nil && !errors.Is(err, ErrGone) {
-		return Reply{}, err
+	// The answer shows a failure to send.
+	var readErr error
+	_ = x.frames.WriteFrom(FrameStdin, watchedReader{content, func(err error) { readErr = err }})
+	if readErr != nil {
+		return Reply{}, readErr
 	}
-	_ = x.frames.Write(FrameStdin, nil) // the answer shows a failure
+	_ = x.frames.Write(FrameStdin, nil)
 	if err := <-ended; !errors.Is(err, io.EOF) {
 		return Reply{}, err
 	}

@@ -10,4 +10,6 @@ eventually survives
 [ $status = 137 ] || fail "exit code $status: $(cat err)"
 outcome out_of_memory
 prints kept sandfleet exec "$box" -- sh -c 'cat ~/note'
-exits 124 sandfleet wait "$box" "$bystander" --timeout 100ms
+sandfleet signal "$box" "$bystander" KILL
+exits 137 sandfleet wait "$box" "$bystander" --result-file result
+outcome signaled
