@@ -185,13 +185,9 @@ func (f *resultFlags) conclude(run func() (*control.Result, error)) error {
 			return exitFor(fmt.Errorf("--result-file: %w", err))
 		}
 	}
-	if result.CutShort() {
-		// The message may have to go where the command's output is stuck.
-		time.AfterFunc(stuckOutput, func() { os.Exit(result.ExitCode) })
-	}
 	switch {
 	case result.Message != "":
-		return &exitError{code: result.ExitCode, err: result}
+		return exitFor(result)
 	case result.ExitCode == 0:
 		return nil
 	case slices.ContainsFunc(result.LimitsHit, func(limit string) bool { return limit != control.LimitCPU }):
