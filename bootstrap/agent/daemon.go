@@ -5,6 +5,7 @@ package agent
 import (
 	"context"
 	"log"
+	"log/slog"
 	"os/signal"
 	"syscall"
 	"time"
@@ -29,6 +30,7 @@ const (
 // Daemon is the resident agent. It admits sandboxes, and tells those who may
 // read what is on the host. It listens on no network port.
 func Daemon(ctx context.Context) error {
+	log.SetFlags(0) // the journal adds the time
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
 	sandboxes, err := sandbox.Listen(ctx)
@@ -55,7 +57,7 @@ func Daemon(ctx context.Context) error {
 		select {
 		case <-tick:
 			if err := e.Tidy(ctx); err != nil {
-				log.Printf("collect unused files: %v", err)
+				slog.Error("could not collect unused files", "error", err)
 			}
 		case <-ctx.Done():
 			return group.Wait()

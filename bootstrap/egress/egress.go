@@ -115,15 +115,6 @@ func LinkCapacity() int {
 	return addresses.Links()
 }
 
-// FreeLinks is LinkCapacity less the attachments, those of containers included.
-func FreeLinks() (int, error) {
-	used, err := theGateway().Count()
-	if errors.Is(err, fs.ErrNotExist) {
-		err = nil
-	}
-	return LinkCapacity() - used, err
-}
-
 // IsAttached turns false when the gateway is rebuilt, which cuts every link.
 func IsAttached(id string) bool { return checkID(id) == nil && theGateway().Has(id) }
 

@@ -45,7 +45,7 @@ func withTrial(ctx context.Context, recipe ledger.Recipe, first control.Task, us
 	} else {
 		err = use(entry.ID)
 	}
-	return errors.Join(err, u.stop(context.WithoutCancel(ctx), entry.ID, control.Done()))
+	return errors.Join(err, stop(context.WithoutCancel(ctx), &u, entry.ID, control.Done()))
 }
 
 func startTrial(ctx context.Context, u *units, entry ledger.Entry, first control.Task) error {

@@ -34,10 +34,6 @@ func stop(ctx context.Context, r reaper, id ledger.ID, why *control.Result) erro
 	return r.reap(ctx, id)
 }
 
-func (u *units) stop(ctx context.Context, id ledger.ID, why *control.Result) error {
-	return stop(ctx, u, id, why)
-}
-
 // StopAll ends every sandbox, and returns when nothing is left of them. It
 // needs no daemon. The host must have no profile, or more may start.
 func StopAll(ctx context.Context) error {

@@ -74,12 +74,6 @@ func (g Gateway) Has(id string) bool {
 	return err == nil
 }
 
-// Count returns how many attachments there are, without reading them.
-func (g Gateway) Count() (int, error) {
-	entries, err := os.ReadDir(g.path("ids"))
-	return len(entries), err
-}
-
 // Find returns the attachment with an ID, or fs.ErrNotExist.
 func (g Gateway) Find(id string) (Attachment, error) {
 	var attachment Attachment
