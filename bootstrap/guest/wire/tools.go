@@ -57,7 +57,7 @@ func (c *Client) CopyOut(ctx context.Context, path string, archive io.Writer) er
 // PackRoot writes the guest's whole root filesystem as an image's layer. The
 // sandbox's user must be root. The archive is the guest's work, as in CopyOut.
 func (c *Client) PackRoot(ctx context.Context, layer io.Writer) error {
-	return c.runTool(ctx, Stdio{Stdout: layer}, ToolPackRoot)
+	return c.runToolIn(ctx, "/", Stdio{Stdout: layer}, ToolPackRoot)
 }
 
 // Probe proves that the guest starts a process, that the process can write to
@@ -67,10 +67,14 @@ func (c *Client) Probe(ctx context.Context, addresses ...string) error {
 }
 
 func (c *Client) runTool(ctx context.Context, stdio Stdio, args ...string) error {
+	return c.runToolIn(ctx, "", stdio, args...)
+}
+
+func (c *Client) runToolIn(ctx context.Context, dir Text, stdio Stdio, args ...string) error {
 	var complaint messageWriter
 	stdio.Stderr = &complaint
 	// Threads count against the limit on processes, so the tool gets few.
-	exit, err := c.Run(ctx, Command{Args: append([]string{InitPath}, args...), Env: Strings{"GOMAXPROCS=1"}}, stdio)
+	exit, err := c.Run(ctx, Command{Args: append([]string{InitPath}, args...), Dir: dir, Env: Strings{"GOMAXPROCS=1"}}, stdio)
 	switch {
 	case err != nil:
 		return err

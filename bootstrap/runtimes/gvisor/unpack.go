@@ -6,7 +6,6 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
-	"compress/bzip2"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -15,9 +14,7 @@ import (
 	"path"
 	"runtime"
 
-	"github.com/klauspost/compress/gzip"
-	"github.com/klauspost/compress/zstd"
-
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/stream"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -32,13 +29,13 @@ var elfMagic = []byte("\x7fELF")
 // unpack puts a download into dir: all of an archive, or a lone program under
 // the given name. It tells them apart by content, since a blob has no name.
 func unpack(download io.Reader, dir *os.Root, name string) error {
-	plain, err := decompress(bufio.NewReaderSize(download, 256<<10))
+	plain, _, err := stream.Decompress(download)
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
 	content := bufio.NewReaderSize(io.LimitReader(plain, maxUnpacked), 256<<10)
-	if startsWith(content, elfMagic) {
+	if start, _ := content.Peek(len(elfMagic)); bytes.Equal(start, elfMagic) {
 		return writeProgram(dir, name, content)
 	}
 	archive := tar.NewReader(content)
@@ -57,27 +54,6 @@ func unpack(download io.Reader, dir *os.Root, name string) error {
 		}
 	}
 	return fmt.Errorf("it has more than %d files", maxEntries)
-}
-
-func startsWith(r *bufio.Reader, magic []byte) bool {
-	start, _ := r.Peek(len(magic))
-	return bytes.Equal(start, magic)
-}
-
-func decompress(r *bufio.Reader) (io.ReadCloser, error) {
-	switch {
-	case startsWith(r, []byte("BZh")):
-		return io.NopCloser(bzip2.NewReader(r)), nil
-	case startsWith(r, []byte("\x1f\x8b")):
-		return gzip.NewReader(r)
-	case startsWith(r, []byte("\x28\xb5\x2f\xfd")):
-		decoder, err := zstd.NewReader(r)
-		if err != nil {
-			return nil, err
-		}
-		return decoder.IOReadCloser(), nil
-	}
-	return io.NopCloser(r), nil
 }
 
 // extract ignores owners and modes: runsc starts its helpers as nobody, so

@@ -158,9 +158,13 @@ func TestInstalledRuntime(t *testing.T) {
 		tf.Write(t, base, byURL(broken, lab.Checksum(t, lab.GVisorFile(t, lab.Shim))))
 		tf.ApplyFails(t, "prove gVisor with a sandbox", "flag provided but not defined")
 		assertRuns(t)
-		if got := installed(t, host); got != "runsc" {
-			t.Errorf("installed %q, want the old runsc alone", got)
-		}
+		// If the trial's supervisor had not quite ended, the daemon collects the release later.
+		lab.Eventually(t, func() error {
+			if got := installed(t, host); got != "runsc" {
+				return fmt.Errorf("installed %q, want the old runsc alone", got)
+			}
+			return nil
+		})
 	})
 
 	t.Run("a file that is no release is refused", func(t *testing.T) {
