@@ -124,14 +124,14 @@ func (r *hostPool) Update(ctx context.Context, req resource.UpdateRequest, resp 
 	defer cancel()
 	m.Ref = m.refWithSettings(ctx)
 	m.setIdentity(ctx, resp.Identity, diags)
-	memory, before, names := recall(ctx, req.Private, diags), readPool(ctx, prior.Ref, diags), touched(m.Status)
+	memory, before, names := loadPoolMemory(ctx, req.Private, diags), readPool(ctx, prior.Ref, diags), touched(m.Status)
 	// Deletions come first, by the old addresses, and may have reached no host.
 	memory.Orphans = append(memory.Orphans, r.shared.Fleet.Missed(before.UID)...)
 	pool := r.join(ctx, &m, before, memory, diags)
 	r.shared.Fleet.Finish(ctx, pool, names)
-	// If the newcomers have failed, the hosts that leave may be all that works.
+	// Keep the departing hosts until some other host is ready: they may be the only ones that work.
 	if memory.Leaving = memory.departures(before, pool); !diags.HasError() && (len(pool.Hosts) == 0 || countSettled(m.Status) > 0) {
-		memory.Leaving = r.dismiss(ctx, pool, memory.Leaving, memory.Imported, diags)
+		memory.Leaving = r.cleanDeparted(ctx, pool, memory.Leaving, memory.Imported, diags)
 	}
 	memory.Imported = memory.Imported && countSettled(m.Status) < len(pool.Hosts)
 
@@ -179,7 +179,7 @@ func (r *hostPool) Read(ctx context.Context, req resource.ReadRequest, resp *res
 		return
 	}
 	m.setIdentity(ctx, resp.Identity, diags)
-	memory := recall(ctx, req.Private, diags)
+	memory := loadPoolMemory(ctx, req.Private, diags)
 	if memory.Imported && countSettled(m.Status) == 0 {
 		return // the host keys and the bastion are in the configuration, which a refresh cannot see
 	}
@@ -203,10 +203,10 @@ func (r *hostPool) Delete(ctx context.Context, req resource.DeleteRequest, resp 
 	}
 	ctx, cancel := within(ctx, m.Timeouts.Delete, changeTimeout, diags)
 	defer cancel()
-	memory := recall(ctx, req.Private, diags)
+	memory := loadPoolMemory(ctx, req.Private, diags)
 	members := m.membership(ctx, memory, diags)
 	members.DrainTimeout = 0
-	r.dismiss(ctx, fleet.Pool{UID: members.UID, Name: members.Name}, memory.Leaving, memory.Imported, diags)
+	r.cleanDeparted(ctx, fleet.Pool{UID: members.UID, Name: members.Name}, memory.Leaving, memory.Imported, diags)
 	if left := r.shared.Fleet.Leave(ctx, members, fleet.Pool{}); !removalFailed(ctx, members.Pool, m.label(), left, diags) {
 		warnForgotten(members.Pool, left, diags)
 	}

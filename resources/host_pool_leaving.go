@@ -39,7 +39,7 @@ type privateState interface {
 	SetKey(ctx context.Context, key string, value []byte) diag.Diagnostics
 }
 
-func recall(ctx context.Context, private privateState, diags *diag.Diagnostics) (memory poolMemory) {
+func loadPoolMemory(ctx context.Context, private privateState, diags *diag.Diagnostics) (memory poolMemory) {
 	data, problems := private.GetKey(ctx, memoryKey)
 	if diags.Append(problems...); len(data) > 0 {
 		if err := json.Unmarshal(data, &memory); err != nil {
@@ -67,16 +67,16 @@ func (m poolMemory) departures(before, now fleet.Pool) []departure {
 	return slices.DeleteFunc(all, func(d departure) bool { return kept[placeOf(fleet.Member{Endpoint: d.Host})] })
 }
 
-// dismiss cleans the hosts that have left a pool, and returns those that have to
+// cleanDeparted cleans the hosts that have left a pool, and returns those that have to
 // wait for a later apply. A host that cannot be cleaned is forgotten.
-func (r *hostPool) dismiss(ctx context.Context, pool fleet.Pool, leaving []departure, adopt bool, diags *diag.Diagnostics) (waiting []departure) {
+func (r *hostPool) cleanDeparted(ctx context.Context, pool fleet.Pool, leaving []departure, adopt bool, diags *diag.Diagnostics) (waiting []departure) {
 	f, results := r.shared.Fleet, make([]fleet.Failures, len(leaving))
 	var wg sync.WaitGroup
 	for i, d := range leaving {
 		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, pool) })
 	}
 	wg.Wait()
-	// A host that turns us away is a bad host only if others let us in.
+	// A refused login is blamed on the host only if the same credentials work on another.
 	credentialsWork := sync.OnceValue(func() bool { return f.HasRoot(ctx, pool) })
 	forgotten, retried := fleet.Failures{}, fleet.Failures{}
 	for i, d := range leaving {

@@ -74,7 +74,7 @@ func (r *hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		return !sameWay || !ok || spec.Hash(want) != spec.Hash(priorSpecs[name])
 	})
 	m.sumCapacity(ctx, diags)
-	if len(recall(ctx, req.Private, diags).Leaving) > 0 { // an unknown value brings the update that they need
+	if len(loadPoolMemory(ctx, req.Private, diags).Leaving) > 0 { // an unknown value brings the update that they need
 		m.Capacity = types.ObjectUnknown(totalType.AttrTypes)
 	}
 	if req.State.Raw.IsNull() {

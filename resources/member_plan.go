@@ -101,7 +101,7 @@ func (r *member[M, P]) planModel(s *step, plan *tfsdk.Plan, prior *M, status fun
 
 const claimantKey = "claimant"
 
-// claimName keeps two resources from taking turns at one record, which could
+// claimName keeps two resources from overwriting one record on the hosts, which could
 // put a lax policy in a strict one's place. Terraform plans a replacement twice,
 // and hands the first plan's private state to the second.
 func (r *member[M, P]) claimName(ctx context.Context, uid string, name types.String, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {

@@ -58,7 +58,7 @@ func NewClient(settings spec.Download) (*http.Client, error) {
 		transport.TLSClientConfig = &tls.Config{RootCAs: roots, MinVersion: tls.VersionTLS12}
 	}
 	client := retryablehttp.NewClient()
-	client.HTTPClient.Transport = impatient{transport}
+	client.HTTPClient.Transport = stallGuard{transport}
 	// The outer client follows redirects, so that callers can see and limit them.
 	client.HTTPClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client.Logger = nil

@@ -11,11 +11,11 @@ import (
 // stallTimeout ends a download that has stopped making progress.
 const stallTimeout = 2 * time.Minute
 
-// impatient fails a response whose body stalls. As a transport it also covers
+// stallGuard fails a response whose body stalls. As a transport it also covers
 // the requests that a library makes for itself, such as for a registry's token.
-type impatient struct{ inner http.RoundTripper }
+type stallGuard struct{ inner http.RoundTripper }
 
-func (i impatient) RoundTrip(request *http.Request) (*http.Response, error) {
+func (i stallGuard) RoundTrip(request *http.Request) (*http.Response, error) {
 	ctx, cancel := context.WithCancel(request.Context())
 	response, err := i.inner.RoundTrip(request.WithContext(ctx))
 	if err != nil {

@@ -30,7 +30,7 @@ func (pauses trickle) RoundTrip(request *http.Request) (*http.Response, error) {
 func TestOnlyAStallEndsADownload(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const slow = stallTimeout - time.Second
-		response, err := impatient{trickle{slow, slow, slow, time.Hour}}.RoundTrip(httptest.NewRequest(http.MethodGet, "https://mirror.example.com/file", nil))
+		response, err := stallGuard{trickle{slow, slow, slow, time.Hour}}.RoundTrip(httptest.NewRequest(http.MethodGet, "https://mirror.example.com/file", nil))
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -40,7 +40,7 @@ func (f *Fleet) Apply(ctx context.Context, pool Pool, names []string, want Want,
 			if !report.InPool(pool.UID) {
 				return false, spec.NotInPool()
 			}
-			reason, _ := want.gap(report)
+			reason, _ := want.shortfall(report)
 			return reason != "", nil
 		},
 		prepare: func(ctx context.Context, h *Host) error { return h.prepare(ctx, want, change, goal) },
@@ -95,7 +95,7 @@ func (h *Host) apply(ctx context.Context, want Want, change spec.Change, goal Go
 	if err != nil {
 		return err
 	}
-	if reason, _ := want.gap(report); reason != "" {
+	if reason, _ := want.shortfall(report); reason != "" {
 		return spec.Fail("check "+want.Label(), errors.New(reason), "Apply again. If this stays, something else on the host is changing it.")
 	}
 	h.log(ctx, want.Label()+" is ready")

@@ -40,12 +40,12 @@ func (h *Host) request(ctx context.Context, method, path string, body io.Reader,
 	defer response.Body.Close()
 	err = spec.ReadEvents(response.Body, result, func(line string) { h.log(ctx, line) })
 	if errors.Is(err, spec.ErrGarbage) {
-		return garbage(err)
+		return brokenAgent(err)
 	}
 	return err
 }
 
-func garbage(err error) error {
+func brokenAgent(err error) error {
 	return spec.Fail("talk to the agent", err, "Apply the pool to install the agent again.").With(spec.NoAgent)
 }
 
@@ -54,7 +54,7 @@ func (h *Host) get(ctx context.Context, path string, result any) error {
 	defer cancel()
 	err := h.request(bounded, http.MethodGet, path, nil, result)
 	if err != nil && bounded.Err() != nil && ctx.Err() == nil {
-		return garbage(fmt.Errorf("it did not answer within %s", readTimeout))
+		return brokenAgent(fmt.Errorf("it did not answer within %s", readTimeout))
 	}
 	return err
 }
@@ -116,7 +116,7 @@ func clean(report *spec.Report) error {
 	case report.Format > spec.Format:
 		return spec.NewerFormat(report.Format)
 	case report.Format < 1 || !slices.Contains(spec.Architectures(), facts.Architecture) || !plausible(facts.Shape):
-		return garbage(fmt.Errorf("%w: the report is not of a host", spec.ErrGarbage))
+		return brokenAgent(fmt.Errorf("%w: the report is not of a host", spec.ErrGarbage))
 	}
 	facts.Kernel, facts.Advisories = spec.Printable(facts.Kernel), printable(facts.Advisories)
 	for i := range report.Objects {

@@ -70,7 +70,7 @@ func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome 
 				return false, err
 			}
 			held, _ := report.Find(spec.KindPool, "")
-			reason, _ := f.member(m, h.Name).gap(report)
+			reason, _ := f.member(m, h.Name).shortfall(report)
 			return reason != "", spec.MayJoin(held, m.Name, m.UID, m.Adopt)
 		},
 		prepare: func(ctx context.Context, h *Host) error { return h.deliverUnlessInstalled(ctx) },
@@ -102,8 +102,8 @@ func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
 			return err
 		}
 	}
-	// Two names for one machine would take turns at undoing each other.
-	if twin, _ := f.twin(ctx, m.Pool, h); twin != "" {
+	// If one machine had two names in the pool, each name's apply would undo the other's.
+	if twin, _ := f.otherNameOf(ctx, m.Pool, h); twin != "" {
 		return spec.Fail("join the pool", fmt.Errorf("it is the same machine as host %q", twin), "List it once.")
 	}
 	for _, orphan := range m.orphansIn(h.Seen()) {
@@ -129,10 +129,10 @@ func (f *Fleet) Finish(ctx context.Context, pool Pool, names []string) {
 	})
 }
 
-// twin returns the host of a pool that is the same machine as h, reached at
+// otherNameOf returns the host of a pool that is the same machine as h, reached at
 // another address, or "". It asks the host that the machine knows itself as, and
 // fails if that one cannot say.
-func (f *Fleet) twin(ctx context.Context, pool Pool, h *Host) (string, error) {
+func (f *Fleet) otherNameOf(ctx context.Context, pool Pool, h *Host) (string, error) {
 	report := h.Seen()
 	held, _ := report.Find(spec.KindPool, "")
 	name := held.Outputs[spec.OutputHost]
@@ -154,15 +154,19 @@ func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying Pool) Fai
 	if leaving.Adopt {
 		removal.Adopt = leaving.Name
 	}
-	return collect(Each(f, leaving.Pool, leaving.Names(), func(h *Host) error {
-		_, err := h.Report(ctx)
+	ctx, tracker, stopTracking := f.track(ctx, fmt.Sprintf("leaving pool %q", leaving.Name), len(leaving.Hosts))
+	defer stopTracking()
+	return collect(Each(f, leaving.Pool, leaving.Names(), func(h *Host) (err error) {
+		defer func() { tracker.end(h.Name, err) }()
+		h.log(ctx, "connecting")
+		_, err = h.Report(ctx)
 		if spec.CodeOf(err) == spec.NoAgent { // our files may have outlived the agent
 			err = h.deliver(ctx)
 		}
 		if err != nil {
 			return err
 		}
-		twin, err := f.twin(ctx, staying, h)
+		twin, err := f.otherNameOf(ctx, staying, h)
 		if err != nil {
 			return spec.Fail("wait for its successor", err, "").With(spec.Waiting)
 		}

@@ -23,7 +23,7 @@ func (f *Fleet) Remove(ctx context.Context, pool Pool, kind spec.Kind, id string
 		})
 		remove(witnesses, spec.Removal{Kind: kind, Destroyed: id})
 	}
-	return missed.exceptWiped()
+	return missed.withoutAgentless()
 }
 
 // Withdraw is Remove for a resource that lives on in another pool. It spares the
@@ -34,11 +34,11 @@ func (f *Fleet) Withdraw(ctx context.Context, pool Pool, kind spec.Kind, id stri
 			return err
 		}
 		return h.remove(ctx, spec.Removal{Kind: kind, Token: spec.Token(id)})
-	})).exceptWiped()
+	})).withoutAgentless()
 }
 
-// exceptWiped drops the hosts with no agent, which most likely have nothing else.
-func (f Failures) exceptWiped() Failures {
+// withoutAgentless drops the hosts with no agent, which most likely have nothing else.
+func (f Failures) withoutAgentless() Failures {
 	maps.DeleteFunc(f, func(_ string, failure *spec.Failure) bool { return failure.Code == spec.NoAgent })
 	return f
 }
@@ -93,8 +93,8 @@ func (f *Fleet) orphans(pool Pool, before []string) []string {
 }
 
 // Blocks says whether the failures of a removal from a number of hosts must
-// fail it. One bad host never does. But when every host turns us away the fault
-// is ours, a wrong key say, and forgetting them all would lose the fleet.
+// fail it. One bad host never does. But if every host refuses the login, our key
+// is probably wrong, and dropping them all from the state would lose the fleet.
 func (f Failures) Blocks(hosts int) bool {
 	gone := f.count(spec.Unreachable) + f.count(spec.Untrusted) + f.count(spec.NoAgent)
 	return f.count(spec.Busy)+f.count(spec.TooNew) > 0 || len(f) == hosts && gone < hosts

@@ -73,7 +73,7 @@ func TestRolloutKeepsItsPromises(t *testing.T) {
 	})
 }
 
-func TestJudge(t *testing.T) {
+func TestRefreshedStatus(t *testing.T) {
 	want := Want{Ref: spec.Ref{Kind: spec.KindImage, Name: "python", Hash: "new"}, Token: "ours"}
 	holding := func(hash, token string) *spec.Report {
 		return &spec.Report{Objects: []spec.Object{{Ref: spec.Ref{Kind: spec.KindImage, Name: "python", Hash: hash}, Token: token}}}
@@ -91,10 +91,10 @@ func TestJudge(t *testing.T) {
 		{holding("new", "theirs"), nil, Ready, Drifted},
 		{nil, down, Ready, Ready},
 		{nil, down, Drifted, Drifted},
-		{nil, garbage(spec.ErrGarbage), Ready, Drifted},
+		{nil, brokenAgent(spec.ErrGarbage), Ready, Drifted},
 		{nil, spec.NewerFormat(2), Ready, Failed},
 	} {
-		if got, _ := judge(want, test.report, test.err, Status{State: test.last}); got.State != test.now {
+		if got, _ := refreshedStatus(want, test.report, test.err, Status{State: test.last}); got.State != test.now {
 			t.Errorf("%+v: got %+v", test, got)
 		}
 	}

@@ -55,7 +55,7 @@ func (h *Host) load(ctx context.Context, uid string) (spec.Load, error) {
 		shapes = append(shapes, tenant.Reserved)
 	}
 	if err == nil && slices.ContainsFunc(shapes, func(s spec.Shape) bool { return !plausible(s) }) {
-		err = garbage(fmt.Errorf("%w: its capacity is out of range", spec.ErrGarbage))
+		err = brokenAgent(fmt.Errorf("%w: its capacity is out of range", spec.ErrGarbage))
 	}
 	return load, err
 }

@@ -55,8 +55,8 @@ type Want struct {
 	Check func(report *spec.Report, object spec.Object) error
 }
 
-// gap says how a report falls short, or "" if it does not.
-func (w Want) gap(report *spec.Report) (reason string, state State) {
+// shortfall says how a report falls short, or "" if it does not.
+func (w Want) shortfall(report *spec.Report) (reason string, state State) {
 	object, found := report.Find(w.Kind, w.Name)
 	switch {
 	case !found:
@@ -95,7 +95,7 @@ func (f *Fleet) Survey(ctx context.Context, pool Pool, last map[string]Status, w
 	statuses, unread := make(map[string]Status, len(errs)), Failures{}
 	for name, err := range errs {
 		host := f.Host(pool, name)
-		status, failure := judge(want(name), host.Seen(), err, cmp.Or(last[name], Status{State: Pending}))
+		status, failure := refreshedStatus(want(name), host.Seen(), err, cmp.Or(last[name], Status{State: Pending}))
 		if status.Settled() {
 			status = UpToDate(host.drain)
 		}
@@ -121,11 +121,11 @@ func (f *Fleet) readAll(ctx context.Context, pool Pool) map[string]error {
 	})
 }
 
-func judge(want Want, report *spec.Report, err error, last Status) (Status, *spec.Failure) {
+func refreshedStatus(want Want, report *spec.Report, err error, last Status) (Status, *spec.Failure) {
 	var now Status
 	switch code := spec.CodeOf(err); {
 	case err == nil:
-		now.Reason, now.State = want.gap(report)
+		now.Reason, now.State = want.shortfall(report)
 	case code == spec.NoAgent:
 		now = Status{State: Drifted, Reason: spec.AsFailure(err).Reason()}
 	case code == spec.TooNew:

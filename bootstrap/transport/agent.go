@@ -35,7 +35,7 @@ type Agent struct {
 func (p *process) agent(ctx context.Context, unprivileged error) (*Agent, error) {
 	defer context.AfterFunc(ctx, p.close)()
 	p.extendDeadline()
-	stream := &greeted{Conn: p.stream, process: p, verdict: make(chan error, 1)}
+	stream := &prefaceCheck{Conn: p.stream, process: p, verdict: make(chan error, 1)}
 	transport := &http.Transport{
 		DialContext:            func(context.Context, string, string) (net.Conn, error) { return stream, nil },
 		Protocols:              new(http.Protocols),
@@ -44,7 +44,7 @@ func (p *process) agent(ctx context.Context, unprivileged error) (*Agent, error)
 		// Keepalives show that sshd is alive; these show that the agent is.
 		HTTP2: &http.HTTP2Config{
 			SendPingTimeout:               p.conn.config.ConnectTimeout,
-			PingTimeout:                   p.conn.patience(),
+			PingTimeout:                   p.conn.stepTimeout(),
 			MaxReadFrameSize:              64 << 10,
 			MaxReceiveBufferPerConnection: maxUnread,
 			MaxReceiveBufferPerStream:     maxUnread / 4,
@@ -62,9 +62,9 @@ func (p *process) agent(ctx context.Context, unprivileged error) (*Agent, error)
 	case ctx.Err() != nil || p.conn.link.life.Err() != nil:
 		return nil, p.conn.lost(ctx, p.step, err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		err = fmt.Errorf("the agent did not answer within %s", p.conn.patience())
+		err = fmt.Errorf("the agent did not answer within %s", p.conn.stepTimeout())
 	case !errors.Is(err, errGarbage):
-		err = fmt.Errorf("the agent does not run: %s", p.lastWords())
+		err = fmt.Errorf("the agent does not run: %s", p.stderrTail())
 	}
 	if p.step == stepInstall {
 		return nil, fail("", p.step, err, "Check that no security policy on the host forbids programs in "+layout.Agents+".")
@@ -74,16 +74,16 @@ func (p *process) agent(ctx context.Context, unprivileged error) (*Agent, error)
 
 var errGarbage = errors.New("the program in the agent's place does not speak its protocol")
 
-// greeted checks that a stream opens as an HTTP/2 server's must, with a
+// prefaceCheck checks that a stream opens as an HTTP/2 server's must, with a
 // SETTINGS frame. That tells a broken agent from a request that failed.
-type greeted struct {
+type prefaceCheck struct {
 	net.Conn
 	process *process
 	verdict chan error
 	checked bool
 }
 
-func (g *greeted) Read(p []byte) (int, error) {
+func (g *prefaceCheck) Read(p []byte) (int, error) {
 	if !g.checked {
 		g.checked = true
 		header, err := g.process.output.Peek(9)
@@ -124,7 +124,7 @@ func (a *Agent) explain(ctx context.Context, err error) error {
 	if ctx.Err() != nil || p.conn.link.life.Err() != nil {
 		return p.conn.lost(ctx, stepTalk, err)
 	}
-	return fail(spec.Unreachable, stepTalk, fmt.Errorf("the agent stopped answering (%w): %s", err, p.lastWords()), "Try again. If it happens again, look at the host's journal.")
+	return fail(spec.Unreachable, stepTalk, fmt.Errorf("the agent stopped answering (%w): %s", err, p.stderrTail()), "Try again. If it happens again, look at the host's journal.")
 }
 
 type body struct {

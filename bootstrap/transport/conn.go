@@ -130,5 +130,5 @@ func (p *process) upload(ctx context.Context, machine string, load func(string) 
 	case word == "damaged":
 		return fail("", stepInstall, errors.New("the uploaded agent has the wrong checksum"), "Check that the user's shell start-up files do not read standard input, and try again.")
 	}
-	return fail("", stepInstall, fmt.Errorf("cannot write to %s: %s", layout.Agents, p.lastWords()), "Make sure that /opt is writable and has free space.")
+	return fail("", stepInstall, fmt.Errorf("cannot write to %s: %s", layout.Agents, p.stderrTail()), "Make sure that /opt is writable and has free space.")
 }

@@ -88,7 +88,7 @@ func bridge(from io.Reader, to io.Writer, release func()) net.Conn {
 	}()
 	go func() {
 		if _, err := io.Copy(to, far); err != nil {
-			_, _ = io.Copy(io.Discard, far) // let the reader have the peer's last words
+			_, _ = io.Copy(io.Discard, far) // let the reader have what the peer sent last
 		}
 		release()
 	}()

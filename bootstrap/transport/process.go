@@ -18,10 +18,10 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// maxChatter is how much start-up files may print before we give up on them.
-const maxChatter = 1 << 20
+// maxStartupOutput is how much start-up files may print before we give up on them.
+const maxStartupOutput = 1 << 20
 
-var errChatter = errors.New("the login shell prints without end")
+var errEndlessOutput = errors.New("the login shell prints without end")
 
 // process is a script running on a session channel.
 //
@@ -50,7 +50,7 @@ func (c *Conn) open(ctx context.Context, step, wrapper, script string) (*process
 	command := fmt.Sprintf("exec /bin/sh -c '%s' sh '%s' %s", wrapper, script, p.marker)
 
 	// These calls cannot be cancelled, short of ending the connection.
-	limited, cancel := context.WithTimeoutCause(ctx, c.patience(), fmt.Errorf("the server opened no session within %s", c.patience()))
+	limited, cancel := context.WithTimeoutCause(ctx, c.stepTimeout(), fmt.Errorf("the server opened no session within %s", c.stepTimeout()))
 	defer cancel()
 	defer context.AfterFunc(limited, func() { c.link.end(context.Cause(limited)) })()
 
@@ -90,13 +90,13 @@ func (c *Conn) session(ctx context.Context) (ssh.Channel, error) {
 	}
 }
 
-// patience is how long a step may take on a host that still answers
+// stepTimeout is how long a step may take on a host that still answers
 // keepalives. It is longer than the link's timeout, so that a silent host is
 // reported as such.
-func (c *Conn) patience() time.Duration { return 2 * c.config.ConnectTimeout }
+func (c *Conn) stepTimeout() time.Duration { return 2 * c.config.ConnectTimeout }
 
 func (p *process) extendDeadline() {
-	_ = p.stream.SetReadDeadline(time.Now().Add(p.conn.patience())) // fails only once closed
+	_ = p.stream.SetReadDeadline(time.Now().Add(p.conn.stepTimeout())) // fails only once closed
 }
 
 // next returns the script's next line, without its marker.
@@ -105,7 +105,7 @@ func (p *process) next(ctx context.Context) (string, error) {
 	p.extendDeadline()
 	prefix := []byte(p.marker + " ")
 	var line []byte
-	for range maxChatter {
+	for range maxStartupOutput {
 		b, err := p.output.ReadByte()
 		if err != nil {
 			return "", err
@@ -119,7 +119,7 @@ func (p *process) next(ctx context.Context) (string, error) {
 		_, _ = p.stderr.Write(line) // nologin and forced commands explain themselves here
 		line = line[:0]
 	}
-	return "", errChatter
+	return "", errEndlessOutput
 }
 
 func (p *process) close() {
@@ -135,8 +135,8 @@ func (p *process) collectStderr(watchers ...io.Writer) {
 	_, _ = io.Copy(io.MultiWriter(append(watchers, &p.stderr)...), p.channel.Stderr())
 }
 
-// lastWords is the end of what a process that is ending has printed.
-func (p *process) lastWords() string {
+// stderrTail is the end of what a process that is ending has printed.
+func (p *process) stderrTail() string {
 	select {
 	case <-p.drained:
 	case <-time.After(time.Second):
@@ -155,11 +155,11 @@ func (p *process) explain(ctx context.Context, err error) error {
 	case ctx.Err() != nil || p.conn.link.life.Err() != nil:
 		return p.conn.lost(ctx, p.step, err)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return fail(spec.Unreachable, p.step, fmt.Errorf("the host did not answer within %s", p.conn.patience()), "Check that it is not overloaded. "+remedyShell)
-	case errors.Is(err, errChatter):
+		return fail(spec.Unreachable, p.step, fmt.Errorf("the host did not answer within %s", p.conn.stepTimeout()), "Check that it is not overloaded. "+remedyShell)
+	case errors.Is(err, errEndlessOutput):
 		return fail(spec.Denied, p.step, err, remedyShell)
 	}
-	return fail(spec.Denied, p.step, fmt.Errorf("the session ended early: %s", p.lastWords()), remedyShell)
+	return fail(spec.Denied, p.step, fmt.Errorf("the session ended early: %s", p.stderrTail()), remedyShell)
 }
 
 // lost explains an error that came from ctx or from the connection.

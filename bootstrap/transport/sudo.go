@@ -85,7 +85,7 @@ func (c *Conn) sudoFailure(p *process, wrongPassword bool) error {
 	if wrongPassword {
 		return fail(spec.Denied, stepSudo, fmt.Errorf("sudo did not accept the password of %q", c.user), "Correct ssh.sudo_password.")
 	}
-	said := strings.ReplaceAll(p.lastWords(), p.marker+":password:", "")
+	said := strings.ReplaceAll(p.stderrTail(), p.marker+":password:", "")
 	rule := fmt.Sprintf("add this line with visudo: %s ALL=(root) NOPASSWD: ALL", c.user)
 	has := func(text string) bool { return strings.Contains(said, text) }
 	switch {

@@ -117,11 +117,11 @@ func (t *trust) verify(presented ssh.PublicKey) (string, error) {
 		return "", fail(spec.Untrusted, stepVerify, fmt.Errorf("the certificate for the key %s is not valid: %w", described, badCertificate),
 			fmt.Sprintf("Issue the host a current certificate for %q, or set its host_key.", t.name))
 	}
-	return t.stranger(key, described)
+	return t.verifyUnknown(key, described)
 }
 
-// stranger decides about a key that matches nothing on record.
-func (t *trust) stranger(key ssh.PublicKey, described string) (string, error) {
+// verifyUnknown decides about a key that matches nothing on record.
+func (t *trust) verifyUnknown(key ssh.PublicKey, described string) (string, error) {
 	pin := formatHostKey(knownhosts.Entry{Key: key})
 	if t.pinned {
 		return "", fail(spec.Untrusted, stepVerify,
