@@ -109,6 +109,12 @@ func (h *Host) awaitBoot() (err error) {
 	if b.inner, err = cgroupsOf(b.pid()); err != nil {
 		return err
 	}
+	for controllers, dir := range b.inner {
+		// systemd removes init.scope from a v1 hierarchy when no unit needs that controller.
+		if controllers != "" && controllers != "name=systemd" {
+			b.inner[controllers] = strings.TrimSuffix(dir, "/init.scope")
+		}
+	}
 	if unifiedCgroups() {
 		// The host sees only this part of its cgroup, and must see its limits.
 		if err := (cgroups{"": filepath.Dir(b.inner[""])}).limit(h.memoryMiB, h.cpus); err != nil {
