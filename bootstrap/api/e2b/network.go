@@ -3,6 +3,7 @@
 package e2b
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 
@@ -44,8 +45,9 @@ func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet
 		return unsupported("hiding the ports of a sandbox's loopback", "")
 	case len(n.MaskHost) > maxHost || !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskHost, portPlaceholder, "1")):
 		return failf(http.StatusBadRequest, "maskRequestHost is not a host name with an optional port")
-	case len(n.Rules) > 0:
-		return unsupported("header rules", "")
+	}
+	if own := n.credentials(); len(own.Headers) > 0 {
+		start.Task.Credentials = own
 	}
 	start.Request.Public.PrivatePorts = isFalse(n.Public)
 	start.Request.Network, err = n.narrowing(allowInternet)
@@ -63,6 +65,22 @@ func (e egress) narrowing(allowInternet *bool) (spec.NetworkRules, error) {
 	return rules, nil
 }
 
+// credentials are the headers that the gateway adds for this sandbox. They go to its
+// supervisor, and nothing reads them back.
+func (e egress) credentials() *spec.OwnCredentials {
+	own := &spec.OwnCredentials{Headers: map[string]map[string]string{}}
+	for domain, rules := range e.Rules {
+		headers := map[string]string{}
+		for _, rule := range rules {
+			maps.Copy(headers, rule.Transform.Headers)
+		}
+		if len(headers) > 0 {
+			own.Headers[domain] = headers
+		}
+	}
+	return own
+}
+
 // updateNetwork replaces all of a sandbox's own rules.
 func updateNetwork(c *call) error {
 	var settings struct {
@@ -76,8 +94,9 @@ func updateNetwork(c *call) error {
 	if err != nil {
 		return err
 	}
-	if len(settings.Rules) > 0 {
-		return unsupported("header rules", "")
+	use := control.Request{Op: control.OpUse, Saving: control.Saving{StayPaused: true}}
+	if _, err := c.ask(use, &control.Task{Kind: control.TaskCredentials, Credentials: settings.credentials()}); err != nil {
+		return err
 	}
 	if _, err := c.ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
 		return err

@@ -7,6 +7,7 @@ package api_test
 import (
 	"fmt"
 	"log"
+	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
@@ -104,7 +105,11 @@ func newWorld(t *testing.T) *world {
 		server.HTTP(t, 80, nil)
 		w.sites = append(w.sites, server.Name)
 	}
-	w.fleet = harness.Provider(t) + harness.GVisor(t) + harness.Policy(fmt.Sprintf(`allow = [{ domains = [%q, %q], ports = [80] }]`, w.sites[0], w.sites[1])) +
+	lab.NewServer(t, "git.example.com").HTTPS(t, 443, http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, "%x", r.Header.Get("X-Token")) // the gateway would blank a plain echo
+	}))
+	w.fleet = harness.Provider(t) + harness.GVisor(t) + harness.Policy(fmt.Sprintf(`allow = [{ domains = [%q, %q], ports = [80] }]`, w.sites[0], w.sites[1]),
+		`requests = [{ domains = ["git.example.com"], methods = ["GET"], paths = ["/**"] }]`) +
 		harness.ImageFrom(lab.SaveImage(t, lab.Busybox(t, map[string]string{
 			"/etc/passwd": "root:x:0:0::/root:/bin/sh\nuser:x:1000:1000::/home/user:/bin/sh\n", "/etc/group": "root:x:0:\nuser:x:1000:\n",
 			"/bin/bash": "#!/bin/sh\nPATH=/usr/bin:/bin exec /usr/bin/bash \"$@\"\n", "/opt/interpreter/server.py": read(example + "server.py"),

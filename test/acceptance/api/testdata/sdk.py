@@ -181,6 +181,21 @@ class Network(unittest.TestCase):
         with Sandbox.create(allow_internet_access=False) as closed:
             self.assertEqual(self.reaches(closed), [])
 
+    def test_header_rules(self):
+        def rules(domain, value):
+            return {"rules": {domain: [{"transform": {"headers": {"X-Token": value}}}]}}
+
+        def sent(sandbox):
+            return bytes.fromhex(sandbox.commands.run("curl -fsS https://git.example.com/").stdout).decode()
+
+        with Sandbox.create(network=rules("git.example.com", "first-value")) as own:
+            self.assertEqual([sent(own), sent(box)], ["first-value", ""])
+            self.assertNotIn("first-value", repr(own.get_info()))
+            own.update_network(rules("git.example.com", "second-value"))
+            self.assertEqual(sent(own), "second-value")
+        with self.assertRaisesRegex(e2b.SandboxException, "400.*" + ALLOWED):
+            Sandbox.create(network=rules(ALLOWED, "value"))
+
 
 class Commands(unittest.TestCase):
     def test_output_and_exit(self):
