@@ -33,7 +33,6 @@ func TestBadInputIsRefusedByName(t *testing.T) {
 		{"POST /sandboxes", `{"metadata": {"a": "` + strings.Repeat("x", 1<<20) + `"}}`, 413, "1 MiB"},
 		{"POST /sandboxes", `{"network": {"egressProxy": {"address": "proxy.example.com"}}}`, 501, "egressProxy"},
 		{"POST /sandboxes", `{"network": {"exposeLocalhostPorts": false}}`, 501, "loopback"},
-		{"POST /sandboxes", `{"network": {"allowPublicTraffic": true}}`, 403, "public_ports"},
 		{"POST /sandboxes", `{"network": {"maskRequestHost": "a\r\nb"}}`, 400, "maskRequestHost"},
 		{"POST /sandboxes", `{"iam": {"tokens": {}}}`, 501, "iam"},
 		{"GET /v2/sandboxes?limit=0", "", 400, "limit"},

@@ -32,7 +32,7 @@ func (p program) start(children *reaper, system syscall.SysProcAttr) (*child, er
 		return nil, &wire.Error{Code: wire.NotFound, Message: "the image has no entrypoint or command: give a command"}
 	}
 	if info, err := os.Stat(p.dir); err != nil || !info.IsDir() {
-		return nil, fmt.Errorf("the working directory %q is not a directory in the sandbox", p.dir)
+		return nil, &wire.Error{Code: wire.WrongKind, Message: fmt.Sprintf("the working directory %q is not a directory in the sandbox", p.dir)}
 	}
 	candidates := p.lookPath()
 	if len(candidates) == 0 {

@@ -125,7 +125,7 @@ func (c *call) startCall(settings newSandbox) (cluster.Call, error) {
 	if err := settings.lifecycle.apply(&start, &kept); err != nil {
 		return start, err
 	}
-	if err := settings.Network.apply(&start, c.tenant, settings.AllowInternet); err != nil {
+	if err := settings.Network.apply(&start, settings.AllowInternet); err != nil {
 		return start, err
 	}
 	start.Request.Public.Notes, err = json.Marshal(kept)

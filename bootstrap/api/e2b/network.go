@@ -28,6 +28,7 @@ type egress struct {
 
 type network struct {
 	egress
+	// Public can only close ports that the tenant has open. Older SDKs send true unasked.
 	Public *bool `json:"allowPublicTraffic"`
 	// Localhost asks that ports on the guest's loopback be reachable, as all are.
 	Localhost *bool  `json:"exposeLocalhostPorts"`
@@ -36,11 +37,9 @@ type network struct {
 
 const portPlaceholder = "${PORT}"
 
-func (n network) apply(start *cluster.Call, tenant control.Tenant, allowInternet *bool) (err error) {
+func (n network) apply(start *cluster.Call, allowInternet *bool) (err error) {
 	const maxHost = 255
 	switch {
-	case n.Public != nil && *n.Public && !tenant.PublicPorts:
-		return failf(http.StatusForbidden, "allowPublicTraffic needs public_ports = true on the sandfleet_tenant %q", tenant.Name)
 	case isFalse(n.Localhost):
 		return unsupported("hiding the ports of a sandbox's loopback", "")
 	case len(n.MaskHost) > maxHost || !httpguts.ValidHostHeader(strings.ReplaceAll(n.MaskHost, portPlaceholder, "1")):

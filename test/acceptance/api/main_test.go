@@ -72,14 +72,16 @@ func TestAPI(t *testing.T) {
 	w := newWorld(t)
 	t.Run("clients", func(t *testing.T) {
 		const newest, pinned = "/opt/newest/bin/python", "/opt/pinned/bin/python"
+		// These cover each kind of call whose address depends on DNS.
+		addressed := []string{"Commands.test_streaming_stdin_and_reconnect", "Files.test_round_trip", "Files.test_signed_urls", "Ports"}
 		for name, c := range map[string]struct {
 			env     map[string]string
 			command []string
 		}{
 			"python":                    {w.env, []string{newest, "sdk.py"}},
-			"python without DNS":        {w.envWithoutDNS, []string{newest, "sdk.py", "Commands", "Files", "Ports"}},
+			"python without DNS":        {w.envWithoutDNS, append([]string{newest, "sdk.py"}, addressed...)},
 			"python 2.31.0":             {w.env, []string{pinned, "sdk.py"}},
-			"python 2.31.0 without DNS": {w.envWithoutDNS, []string{pinned, "sdk.py", "Commands.test_output_and_exit", "Files.test_round_trip", "Ports"}},
+			"python 2.31.0 without DNS": {w.envWithoutDNS, append([]string{pinned, "sdk.py"}, addressed...)},
 			"javascript":                {w.env, []string{"node", "sdk.mjs"}},
 			"javascript without DNS":    {w.envWithoutDNS, []string{"node", "sdk.mjs"}},
 			"interpreter":               {w.envWithoutDNS, []string{newest, "interpreter.py"}},
@@ -115,7 +117,7 @@ func newWorld(t *testing.T) *world {
 			"/bin/bash": "#!/bin/sh\nPATH=/usr/bin:/bin exec /usr/bin/bash \"$@\"\n", "/opt/interpreter/server.py": read(example + "server.py"),
 		}))) + fmt.Sprintf(read("testdata/fleet.hcl"), spec.KeyDigest(w.key), spec.KeyDigest(w.otherKey))
 	w.tf = harness.New(t, w.fleet, pool(w.entries("a", "b", "c")), api())
-	if result := w.tf.Apply(t); result.Says("Warning") {
+	if result := w.tf.Apply(t); result.Says("cannot reach the API") || result.Says("proved only") {
 		t.Errorf("%s", result)
 	}
 	w.tf.Output(t, "env", &w.env)

@@ -24,7 +24,7 @@ agent = SandboxAgent(
     capabilities=[Shell()],
     default_manifest=Manifest(root="/home/user/workspace", entries={"answer.py": File(content=b"print('answer', 6 + 7)")}),
 )
-options = E2BSandboxClientOptions(sandbox_type="e2b", metadata=metadata, on_timeout="kill")
+options = E2BSandboxClientOptions(sandbox_type="e2b", metadata=metadata)
 result = asyncio.run(Runner.run(agent, "Mend answer.py.", run_config=RunConfig(sandbox=SandboxRunConfig(client=E2BSandboxClient(), options=options))))
 
 outputs = [item.output for item in result.new_items if item.type == "tool_call_output_item"]

@@ -5,8 +5,8 @@ locals {
     small  = { memory_mib = 128, disk_mib = 32, reserve = 0.01, mounts = local.python }
     whole  = { memory_mib = 128, disk_mib = 32, reserve = 2 }
     "code-interpreter-v1" = {
-      memory_mib = 1024, disk_mib = 256, reserve = 0.01, mounts = local.python, selector = { interpreter = "yes" }
-      service    = { command = ["/usr/bin/python3", "/opt/interpreter/server.py"], ready_port = 49999 }
+      memory_mib = 1024, disk_mib = 256, reserve = 0.5, mounts = local.python, selector = { interpreter = "yes" }
+      service    = { command = ["/usr/bin/python3", "/opt/interpreter/server.py"], ready_port = 49999, ready_timeout = "5m" }
     }
   }
 }

@@ -35,7 +35,7 @@ def eventually(check):
 def setUpModule():
     global box
     print("e2b", VERSION)
-    box = Sandbox.create(timeout=900, envs={"GREETING": "it's \"here\"\n"})
+    box = Sandbox.create(timeout=900, network={"allow_public_traffic": True}, envs={"GREETING": "it's \"here\"\n"})
     unittest.addModuleCleanup(box.kill)
 
 
@@ -89,7 +89,6 @@ class LifeCycle(Creating):
         for options, phrase in [
             ({"template": "missing"}, 'one of the tenant\'s profiles.*"python"'),
             ({"timeout": 86400}, "max_lifetime"),
-            ({"network": {"allow_public_traffic": True}}, "public_ports"),
             ({"network": {"deny_out": ["not a name"]}}, "400"),
             ({"volume_mounts": {"/data": "data"}}, "501.*sandfleet_sandbox_profile"),
         ]:
@@ -317,7 +316,7 @@ class Ports(unittest.TestCase):
             box.files.write("webapp.py", source.read())
         box.commands.run("python3 webapp.py", background=True, timeout=0)
         eventually(lambda: web.get(url, headers=headers).is_success)
-        self.assertEqual(web.get(url, headers=where).status_code, 403)
+        self.assertEqual(web.get(url, headers=where).status_code, 403, "a client cannot open what its tenant keeps private")
 
         echo = web.get(url + "/echo//a%2Fb?x=1;y=%zz", headers={**headers, "X-Access-Token": box._envd_access_token, "X-Own": "kept"}).text
         self.assertIn("/echo//a%2Fb?x=1;y=", echo)
