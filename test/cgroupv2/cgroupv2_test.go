@@ -5,7 +5,6 @@ package cgroupv2
 import (
 	"log"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -57,11 +56,11 @@ func TestCgroupV2(t *testing.T) {
 		}
 	})
 	t.Run("limits", func(t *testing.T) {
-		script, err := os.ReadFile(filepath.Join(harness.Root(t), "test/suite/scripts/limits.sh"))
-		if err != nil {
-			t.Fatal(err)
+		script, ok := suite.Scripts()["limits"]
+		if !ok {
+			t.Fatal("the suite has no script called limits")
 		}
-		target.Script(t, string(script))
+		target.Script(t, script)
 	})
 	// BusyBox's tail grows by 8 KiB per mremap, which under gVisor on an emulated
 	// processor is about 1 MiB a second. So dd holds most of the memory first.

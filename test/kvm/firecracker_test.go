@@ -5,9 +5,11 @@ package kvm
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -79,14 +81,9 @@ func (f *fleet) step(t *testing.T, name string, test func(*testing.T)) {
 
 // runSuite makes a step of each of the scripts that all runtimes share.
 func (f *fleet) runSuite(t *testing.T) {
-	files, err := filepath.Glob(filepath.Join(harness.Root(t), "test/suite/scripts/*.sh"))
-	if len(files) == 0 {
-		t.Fatalf("found no scripts: %v", err)
-	}
-	for _, file := range files {
-		script, err := os.ReadFile(file)
-		must(t, err)
-		f.step(t, "suite-"+strings.TrimSuffix(filepath.Base(file), ".sh"), func(t *testing.T) { f.Script(t, string(script)) })
+	scripts := suite.Scripts()
+	for _, name := range slices.Sorted(maps.Keys(scripts)) {
+		f.step(t, "suite-"+name, func(t *testing.T) { f.Script(t, scripts[name]) })
 	}
 }
 
