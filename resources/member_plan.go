@@ -56,7 +56,7 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	}
 	// Terraform lets a provider keep an argument's old value if the new one means the
 	// same. An apply reads the pool from the configuration, and so is never out of date.
-	if known(now.Pool) && withoutHostSettings(ctx, now.Pool).Equal(withoutHostSettings(ctx, before.Pool)) {
+	if !now.Pool.Equal(before.Pool) && known(now.Pool) && withoutHostSettings(ctx, now.Pool).Equal(withoutHostSettings(ctx, before.Pool)) {
 		planned := rawFields(resp.Plan.Raw)
 		planned["pool"] = rawFields(req.State.Raw)["pool"]
 		resp.Plan.Raw = tftypes.NewValue(resp.Plan.Raw.Type(), planned)

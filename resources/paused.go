@@ -20,7 +20,8 @@ func (r *member[M, P]) warnOfPaused(ctx context.Context, on common, staying type
 		return
 	}
 	pool, name := readSelected(ctx, on.Pool, on.Selector, diags), on.Name.ValueString()
-	maps.DeleteFunc(pool.Hosts, func(host string, _ fleet.Member) bool { return staying.Elements()[host] != nil })
+	stays := staying.Elements()
+	maps.DeleteFunc(pool.Hosts, func(host string, _ fleet.Member) bool { return stays[host] != nil })
 	rooms, _ := r.shared.Fleet.Rooms(ctx, pool)
 	var lost spec.OnDisk
 	for _, room := range rooms {

@@ -147,7 +147,8 @@ func checkSelection(ctx context.Context, label string, own selector, hosts attr.
 				continue
 			}
 			equipped := its.hosts(ctx, selected)
-			lacking := slices.DeleteFunc(sortedKeys(selected), func(name string) bool { return equipped.Elements()[name] != nil })
+			has := equipped.Elements()
+			lacking := slices.DeleteFunc(sortedKeys(selected), func(name string) bool { return has[name] != nil })
 			if !equipped.IsUnknown() && len(lacking) > 0 {
 				diags.AddAttributeError(path.Root(argument), fmt.Sprintf("Some hosts of %s lack %s", label, part.Label()),
 					fmt.Sprintf("%s is only on the hosts with the labels %s, which leaves out %s. Add those labels to the selector of %s, or to the hosts.",
