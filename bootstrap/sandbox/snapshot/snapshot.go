@@ -52,8 +52,10 @@ type Record struct {
 	// Entry is the sandbox as it was, with the runtime and image that it needs.
 	Entry ledger.Entry `json:"entry"`
 	// Secrets are those in the saved memory, for the evidence to go on blanking.
-	Secrets [][]byte            `json:"secrets,omitempty"`
-	Files   map[string]checksum `json:"files"`
+	Secrets [][]byte `json:"secrets,omitempty"`
+	// Credentials names those that the sandbox had brought. Their values are never saved.
+	Credentials spec.OwnCredentials `json:"credentials,omitzero"`
+	Files       map[string]checksum `json:"files"`
 }
 
 func (k Kind) dir(id string) string { return filepath.Join(layout.Snapshots, string(k), id) }

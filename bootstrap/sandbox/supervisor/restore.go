@@ -33,6 +33,10 @@ func (s *supervisor) openSource() (from machine.Snapshot, release func(), err er
 			return from, nil, err
 		}
 		s.secretValues = record.Secrets
+		if err := s.trust.lease.MarkLost(record.Credentials); err != nil {
+			release()
+			return from, nil, err
+		}
 	}
 	if dir == "" {
 		return from, release, nil

@@ -202,7 +202,7 @@ func (s *supervisor) describeIn(r *snapshot.Record, content machine.Content) err
 	if content == machine.Memory {
 		r.Secrets = s.secretValues
 	}
-	r.Created = time.Now()
+	r.Created, r.Credentials = time.Now(), s.trust.lease.Names()
 	if r.Expires = now.Recipe.Profile.Expiry(r.Created); r.ForFork {
 		r.Expires = r.Created.Add(forkLifetime)
 	}
