@@ -38,6 +38,8 @@ type HTTP struct {
 	admit  func(host string) error
 	// first is the request that Start admitted. A resumed connection has none.
 	first *request
+	// MidResponse is set for a resumed connection on which a response may be under way.
+	MidResponse bool
 }
 
 // refusal is an error that the client gets as a response.

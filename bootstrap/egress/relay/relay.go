@@ -26,6 +26,7 @@ type Pair struct {
 	pausing atomic.Bool
 	// midRequest says that part of a request has been read, so that a pause would lose it.
 	midRequest atomic.Bool
+	responses  *responses
 }
 
 type end struct {
@@ -51,8 +52,8 @@ func (p *Pair) Run() (paused bool) {
 	send := func() error { return splice(p.server.TCPConn, p.client.TCPConn, math.MaxInt64) }
 	receive := func() error { return splice(p.client.TCPConn, p.server.TCPConn, math.MaxInt64) }
 	if http := p.http.Load(); http != nil {
-		responses := newResponses(p)
-		send, receive = func() error { return http.forward(p, responses) }, responses.forward
+		p.responses = newResponses(p)
+		send, receive = func() error { return http.forward(p, p.responses) }, p.responses.forward
 	}
 	var replies sync.WaitGroup
 	var receivePaused bool
@@ -106,5 +107,9 @@ func (p *Pair) Pause() {
 // CanPause is false while a pause would reset the connections.
 func (p *Pair) CanPause() bool { return !p.midRequest.Load() }
 
-// ChecksHTTP reports whether what the client sends next is an HTTP request.
-func (p *Pair) ChecksHTTP() bool { return p.http.Load() != nil }
+// HTTPState reports, after a pause, whether what the client sends next is an
+// HTTP request, and the value for HTTP.MidResponse.
+func (p *Pair) HTTPState() (isHTTP, midResponse bool) {
+	isHTTP = p.http.Load() != nil
+	return isHTTP, isHTTP && (!p.responses.between || len(p.responses.pending) > 0)
+}

@@ -23,9 +23,10 @@ var errUntracked = errors.New("the responses cannot be told apart")
 // has come. If it loses its place, the bytes still pass. No upgrade counts
 // after that, and a refusal is a reset.
 type responses struct {
-	pair    *Pair
-	reader  *bufio.Reader
-	resumed bool
+	pair   *Pair
+	reader *bufio.Reader
+	// between says that no response has begun since the last one ended.
+	between bool
 	pending chan *exchange
 	// last is the latest request's. Only the goroutine that sends requests uses it.
 	last *exchange
@@ -43,10 +44,15 @@ type exchange struct {
 }
 
 func newResponses(p *Pair) *responses {
-	return &responses{
-		pair: p, reader: bufio.NewReader(io.TeeReader(p.server.TCPConn, p.client.TCPConn)), resumed: p.http.Load().first == nil,
+	r := &responses{
+		pair: p, reader: bufio.NewReader(io.TeeReader(p.server.TCPConn, p.client.TCPConn)), between: !p.http.Load().MidResponse,
 		pending: make(chan *exchange, maxPipelined), untracked: make(chan struct{}),
+		last: &exchange{done: make(chan struct{})},
 	}
+	if r.between {
+		close(r.last.done)
+	}
+	return r
 }
 
 // expect must be called before the request is sent.
@@ -74,10 +80,10 @@ func (r *responses) await(e *exchange) bool {
 }
 
 func (r *responses) switched(e *exchange) bool { return r.await(e) && e.switched }
-func (r *responses) awaitAll() bool            { return r.last != nil && r.await(r.last) }
+func (r *responses) awaitAll() bool            { return r.await(r.last) }
 
 func (r *responses) forward() (err error) {
-	if r.resumed {
+	if !r.between {
 		err = errUntracked
 	}
 	for err == nil {
@@ -95,6 +101,7 @@ func (r *responses) follow() error {
 	if _, err := r.reader.Peek(1); err != nil {
 		return err
 	}
+	r.between = false
 	var e *exchange
 	select {
 	case e = <-r.pending:
@@ -120,6 +127,7 @@ func (r *responses) follow() error {
 		err = errUntracked // the body ends with the connection
 	}
 	if err == nil {
+		r.between = true
 		close(e.done)
 	}
 	return err

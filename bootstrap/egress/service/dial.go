@@ -58,6 +58,6 @@ func (c *session) relay(server *net.TCPConn, requests *relay.HTTP) {
 	defer context.AfterFunc(c.ctx, func() { relay.Reset(server) })()
 	pair := relay.NewPair(c.client, server, requests)
 	if c.pair.Store(pair); pair.Run() {
-		c.keepPaused(server, pair.ChecksHTTP())
+		c.keepPaused(server, pair)
 	}
 }

@@ -37,11 +37,12 @@ type handoverMessage struct {
 }
 
 type pausedSession struct {
-	Index   int            `json:"index"`
-	Target  netip.AddrPort `json:"target"`
-	Name    string         `json:"name,omitempty"`
-	Unnamed bool           `json:"unnamed,omitempty"`
-	HTTP    bool           `json:"http,omitempty"`
+	Index       int            `json:"index"`
+	Target      netip.AddrPort `json:"target"`
+	Name        string         `json:"name,omitempty"`
+	Unnamed     bool           `json:"unnamed,omitempty"`
+	HTTP        bool           `json:"http,omitempty"`
+	MidResponse bool           `json:"mid_response,omitempty"`
 
 	sockets []int
 }
@@ -51,9 +52,10 @@ func (s *Service) Busy() bool {
 	return slices.ContainsFunc(s.allSessions(), func(c *session) bool { return c.pair.Load() == nil || !c.pair.Load().CanPause() })
 }
 
-func (c *session) keepPaused(server *net.TCPConn, http bool) {
+func (c *session) keepPaused(server *net.TCPConn, pair *relay.Pair) {
 	flow := c.flow.Load()
-	paused := pausedSession{Index: c.box.Index, Target: c.target, Name: flow.Name, Unnamed: flow.Unnamed, HTTP: http}
+	paused := pausedSession{Index: c.box.Index, Target: c.target, Name: flow.Name, Unnamed: flow.Unnamed}
+	paused.HTTP, paused.MidResponse = pair.HTTPState()
 	for _, conn := range []*net.TCPConn{c.client, server} {
 		raw, err := conn.SyscallConn()
 		if err != nil {
@@ -173,6 +175,7 @@ func (s *Service) resume(paused pausedSession, client, server *net.TCPConn) {
 	var requests *relay.HTTP
 	if paused.HTTP {
 		requests = relay.NewHTTP(client, nil, &c.box.greetings, c.admitHost)
+		requests.MidResponse = paused.MidResponse
 	}
 	go func() {
 		defer c.end()

@@ -5,6 +5,7 @@ package service
 import (
 	"bytes"
 	"crypto/tls"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -147,5 +148,14 @@ func TestSavedRulesOpenOrCloseEverything(t *testing.T) {
 		if n := loadNarrowing(path); n.Lookup("a.example.com", allowed).Allowed != want || n.Lookup("b.example.com", allowed).Allowed {
 			t.Errorf("%q gives %+v", saved, n)
 		}
+	}
+}
+
+// The next release's service reads what this one hands over.
+func TestHandoverFormat(t *testing.T) {
+	const sample = `{"format":1,"sessions":[{"index":1000,"target":"203.0.113.1:80","name":"a.example.com","unnamed":true,"http":true,"mid_response":true}]}`
+	session := pausedSession{Index: 1000, Target: netip.MustParseAddrPort("203.0.113.1:80"), Name: "a.example.com", Unnamed: true, HTTP: true, MidResponse: true}
+	if got, err := json.Marshal(handoverMessage{handoverFormat, []pausedSession{session}}); string(got) != sample {
+		t.Errorf("got %s, %v", got, err)
 	}
 }
