@@ -163,3 +163,22 @@ func TestAWorkloadsAnswerIsHostile(t *testing.T) {
 		t.Errorf("the answer reaches beyond its own name: %v", answer)
 	}
 }
+
+func TestAWorkloadGetsNoCredential(t *testing.T) {
+	t.Parallel()
+	pool := apitest.NewPool(t, 2)
+	box := pool.Client(0).Create(t, `{"network": {"maskRequestHost": "localhost:${PORT}"}}`)
+	pool.Hosts[0].SetGuest(playing(make(chan struct{}, 1), func(frames *wire.Framer) {
+		_, request, _ := frames.Read()
+		_ = frames.Write(wire.FrameStdout, append([]byte("HTTP/1.1 200 OK\r\n\r\n"), request...))
+		_ = frames.Write(wire.FrameStdout, nil)
+	}))
+	answer := pool.Client(1).Send(t, "8000-"+box.ID, "POST /a?sandfleet_token="+box.TrafficToken+"&b=1", "", "X-Access-Token: "+box.AccessToken,
+		"E2b-Traffic-Access-Token: "+box.TrafficToken, "X-API-Key: "+apitest.Key, "Cookie: a=1; __Host-sandfleet_token="+box.TrafficToken)
+	check(t, answer.Want(200, "POST /a?b=1 ", "Host: localhost:8000\r", "Cookie: a=1\r"))
+	for _, secret := range []string{box.AccessToken, box.TrafficToken, apitest.Key} {
+		if strings.Contains(answer.Body, secret) {
+			t.Errorf("the workload got %s", answer.Body)
+		}
+	}
+}

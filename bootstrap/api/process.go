@@ -113,13 +113,15 @@ func (s *Server) shutDown() {
 	_ = s.HTTP.Shutdown(ctx) // streams that are still open end with the process, and their commands run on
 }
 
-func askDaemon(ctx context.Context, call cluster.Call) (control.Reply, error) {
+func askDaemon(ctx context.Context, call cluster.Call) (reply control.Reply, err error) {
+	var file *os.File
 	if call.Task != nil {
-		return control.Perform(ctx, call.Request, *call.Task, nil, nil)
-	}
-	reply, file, err := control.Ask(ctx, call.Request)
-	if file != nil {
+		reply, err = control.Perform(ctx, call.Request, *call.Task, nil, nil)
+	} else if reply, file, err = control.Ask(ctx, call.Request); file != nil {
 		_ = file.Close()
+	}
+	if cluster.NeverSent(err) {
+		err = control.Endf(control.Refused, "the host's agent is not running: try again").Because(cluster.ReasonUnreachable)
 	}
 	return reply, err
 }

@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"sync"
 )
 
 // KindAPI is the kind of the network API.
@@ -87,12 +88,15 @@ type APIAnswer struct {
 // maxAPIDomain leaves room for a label of 63 characters, for a port and an ID.
 const maxAPIDomain = 253 - 64
 
-var domainPattern = regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
+// domainPattern is compiled on first use, because every command of the agent would pay for it.
+var domainPattern = sync.OnceValue(func() *regexp.Regexp {
+	return regexp.MustCompile(`^([a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?\.)+[a-z]([a-z0-9-]{0,61}[a-z0-9])?$`)
+})
 
 // ParseAPIDomain reads a DNS name of at least two labels.
 func ParseAPIDomain(text string) (string, error) {
 	domain := strings.TrimSuffix(strings.ToLower(strings.TrimSpace(text)), ".")
-	if len(domain) > maxAPIDomain || !domainPattern.MatchString(domain) {
+	if len(domain) > maxAPIDomain || !domainPattern().MatchString(domain) {
 		return "", fmt.Errorf(`%q is not a domain: write a name such as "sandboxes.example.com", of at most %d characters, with no scheme, port or "*."`, text, maxAPIDomain)
 	}
 	return domain, nil

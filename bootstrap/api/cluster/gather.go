@@ -21,8 +21,7 @@ type Gathered struct {
 	Silent []string
 }
 
-// Sandboxes returns those of the API that are not on their way out. A host's word
-// counts only for IDs that bear its tag.
+// Sandboxes returns those of all the replies.
 func (g Gathered) Sandboxes() []control.Sandbox {
 	var all []control.Sandbox
 	for _, reply := range g.Replies {
@@ -47,6 +46,7 @@ func (n *Node) gather(ctx context.Context, v *view, hosts []*host, call Call) (g
 	for _, h := range hosts {
 		asked.Go(func() {
 			reply, err := n.ask(ctx, v, h, call)
+			// A host's word counts only for the API's sandboxes, and for IDs that bear its tag.
 			reply.Sandboxes = slices.DeleteFunc(reply.Sandboxes, func(s control.Sandbox) bool {
 				if s.Claim == nil || s.Public == nil || s.State == control.Ending {
 					return true

@@ -134,7 +134,7 @@ func (h *host) call(ctx context.Context, call Call) (control.Reply, error) {
 	}
 	cause := h.exchange(ctx, http.MethodPost, callPath, body, &reply)
 	if err := h.note(cause); err != nil {
-		if failed, ok := errors.AsType[*net.OpError](cause); ok && failed.Op == "dial" { // nothing was sent
+		if NeverSent(cause) {
 			return reply, control.Endf(control.Refused, "%v", err).Because(ReasonUnreachable)
 		}
 		return reply, err
@@ -143,6 +143,12 @@ func (h *host) call(ctx context.Context, call Call) (control.Reply, error) {
 		return reply, h.unreachable()
 	}
 	return reply, reply.Result.Err()
+}
+
+// NeverSent says that a call failed while connecting, so that another host may be tried.
+func NeverSent(err error) bool {
+	failed, ok := errors.AsType[*net.OpError](err)
+	return ok && failed.Op == "dial"
 }
 
 func (h *host) exchange(ctx context.Context, method, path string, body []byte, answer any) error {

@@ -44,17 +44,20 @@ func (w *world) testResource(t *testing.T) {
 
 	// Drift, a host's new name and the resource's own are mended together, and cost no sandbox.
 	b.Run(t, "chmod 644 /var/lib/sandfleet/api/config.json")
-	c.Run(t, "systemctl disable --now sandfleet-api")
+	c.Run(t, "systemctl disable --now sandfleet-api; rm -r /var/lib/sandfleet/api")
 	tf.Write(t, w.fleet, pool(entries), api())
-	tf.Plan(t).AssertSays(t, "config.json is missing or has changed", "sandfleet-api.service is not enabled", "does not answer")
+	tf.Plan(t).AssertSays(t, "config.json is missing or has changed", "sandfleet-api.service is not enabled", "read the host's key")
 	before := pid()
 	tf.Write(t, w.fleet, pool(w.entries("z", "b", "c")), api(`name = "renamed"`))
 	tf.Apply(t)
 	works("a rename", box)
-	var authorities string
-	if tf.Output(t, "ca_certificates", &authorities); len(authorities) != len(w.authorities) || !strings.Contains(authorities, strings.SplitAfter(w.authorities, "-----END")[0]) {
+	renamed := strings.SplitAfter(w.authorities, "-----END")[0]
+	if tf.Output(t, "ca_certificates", &w.authorities); !strings.Contains(w.authorities, renamed) {
 		t.Error("a rename changed what clients must trust")
 	}
+	fresh := w.through(c).Create(t, small).Through(w.through(a))
+	works("a host got a new key", fresh)
+	fresh.Kill(t)
 
 	tf.Must(t, "state", "rm", address)
 	tf.Import(t, address, "renamed")
@@ -65,9 +68,9 @@ func (w *world) testResource(t *testing.T) {
 	certificate, key := given(t, "*."+domain)
 	tf.WriteFile(t, "chain.pem", "\ufeff"+strings.ReplaceAll(certificate, "\n", "\r\n"))
 	tf.WriteFile(t, "key.pem", key)
-	own := []string{`name = "renamed"`, `certificate = file("chain.pem")`, `private_key_wo = file("key.pem")`}
+	own := []string{`name = "renamed"`, `certificate = file("chain.pem")`, `private_key_wo = file("key.pem")`, fmt.Sprintf("host_addresses = { c = %q }", w.client.Address6)}
 	tf.Write(t, w.fleet, pool(w.entries("z", "b", "c")), api(own...))
-	tf.Apply(t)
+	tf.Apply(t).AssertSays(t, "The other hosts cannot reach the API of 1 host") // nothing listens at that address
 	box = box.Through(apitest.NewClient(a.Address+":443", domain, lab.PublicCA(t).PEM, w.key))
 	works("a new certificate", box)
 	if strings.Contains(tf.State(t), strings.Split(key, "\n")[1]) {
