@@ -5,7 +5,6 @@ package firecracker
 import (
 	"context"
 	"fmt"
-	"net"
 	"time"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
@@ -21,26 +20,23 @@ const guestCID = 3
 // It uses the SDK's Client rather than its Machine, which cannot start the
 // jailer in a given cgroup, shuffles kernel arguments, and has no way to lift
 // the half-second limit on each call. Here ctx alone bounds them.
-func configure(ctx context.Context, socket string, p plan) error {
-	if err := awaitSocket(ctx, socket); err != nil {
-		return err
-	}
+func configure(ctx context.Context, socket string, d design) error {
 	api := sdk.NewClient(socket, nil, false)
 
-	size := &models.MachineConfiguration{VcpuCount: &p.vcpus, MemSizeMib: &p.guestMiB}
+	size := &models.MachineConfiguration{VcpuCount: &d.vcpus, MemSizeMib: &d.guestMiB}
 	if _, err := api.PutMachineConfiguration(ctx, size, boundBy[*ops.PutMachineConfigurationParams](ctx)); err != nil {
 		return fmt.Errorf("set the machine's size: %w", err)
 	}
 
-	source := &models.BootSource{KernelImagePath: new(p.boot[0].name()), BootArgs: p.commandLine}
-	if len(p.boot) > 1 {
-		source.InitrdPath = p.boot[1].name()
+	source := &models.BootSource{KernelImagePath: new(d.boot[0].name()), BootArgs: d.commandLine}
+	if len(d.boot) > 1 {
+		source.InitrdPath = d.boot[1].name()
 	}
 	if _, err := api.PutGuestBootSource(ctx, source, boundBy[*ops.PutGuestBootSourceParams](ctx)); err != nil {
 		return fmt.Errorf("set the kernel: %w", err)
 	}
 
-	for i, f := range p.drives {
+	for i, f := range d.drives {
 		id := fmt.Sprintf("vd%c", 'a'+i)
 		drive := &models.Drive{DriveID: &id, PathOnHost: new(f.name()), IsReadOnly: new(!f.writable), IsRootDevice: new(false)}
 		if _, err := api.PutGuestDriveByID(ctx, id, drive, boundBy[*ops.PutGuestDriveByIDParams](ctx)); err != nil {
@@ -48,8 +44,8 @@ func configure(ctx context.Context, socket string, p plan) error {
 		}
 	}
 
-	if p.Link != nil {
-		nic := &models.NetworkInterface{IfaceID: new("eth0"), HostDevName: new(tapName), GuestMac: p.Link.MAC}
+	if d.Link != nil {
+		nic := &models.NetworkInterface{IfaceID: new("eth0"), HostDevName: new(tapName), GuestMac: d.Link.MAC}
 		if _, err := api.PutGuestNetworkInterfaceByID(ctx, *nic.IfaceID, nic, boundBy[*ops.PutGuestNetworkInterfaceByIDParams](ctx)); err != nil {
 			return fmt.Errorf("attach the network: %w", err)
 		}
@@ -77,18 +73,5 @@ func boundBy[C call](ctx context.Context) func(C) {
 	return func(c C) {
 		c.SetContext(ctx)
 		c.SetTimeout(0)
-	}
-}
-
-func awaitSocket(ctx context.Context, socket string) error {
-	for pause := time.Millisecond; ; pause = min(pause+pause/4, 50*time.Millisecond) {
-		if conn, err := net.Dial("unix", socket); err == nil {
-			return conn.Close()
-		}
-		select {
-		case <-time.After(pause):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
 	}
 }

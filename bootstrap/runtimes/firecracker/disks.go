@@ -35,9 +35,16 @@ var errTooLarge = errors.New("the mounts do not fit in the sandbox's disk limit"
 
 // writeDisks makes the sandbox's own disks, which together keep to its limit.
 // Firecracker cannot share a directory, so mounts are a copy.
-func writeDisks(ctx context.Context, config machine.Config) error {
+// A snapshot brings its scratch disk, and with memory its mounts too.
+func writeDisks(ctx context.Context, config machine.Config, from machine.Snapshot) error {
 	room := min(config.Limits.DiskMiB<<20, ext4.MaxSize)
-	if len(config.Mounts) > 0 {
+	switch {
+	case len(config.Mounts) == 0:
+	case from.Content == machine.Memory:
+		if err := os.Link(filepath.Join(from.Dir, mountsFile), filepath.Join(config.Dir, mountsFile)); err != nil {
+			return spec.Fail("take the snapshot's mounts", err, "")
+		}
+	default:
 		size, err := writeMounts(ctx, filepath.Join(config.Dir, mountsFile), config.Mounts, room-minScratch)
 		if errors.Is(err, errTooLarge) {
 			return spec.Fail("copy the profile's mounts", err,
@@ -47,6 +54,12 @@ func writeDisks(ctx context.Context, config machine.Config) error {
 			return spec.Fail("copy the profile's mounts", err, "")
 		}
 		room -= size
+	}
+	if from.Dir != "" {
+		if err := copySparse(ctx, filepath.Join(from.Dir, scratchFile), filepath.Join(config.Dir, scratchFile)); err != nil {
+			return spec.Fail("copy the snapshot's disk", err, "")
+		}
+		return nil
 	}
 	scratch, err := createDisk(filepath.Join(config.Dir, scratchFile), 0)
 	if err == nil {
@@ -95,14 +108,25 @@ type disk struct {
 	limit int64
 }
 
-// createDisk leaves the file readable to Firecracker's uid. Its directory keeps
-// everyone else out.
 func createDisk(name string, limit int64) (*disk, error) {
+	file, err := createReadable(name)
+	if err != nil {
+		return nil, err
+	}
+	return &disk{file: file, tree: tree.New(maxMountEntries), next: ext4.DataStart, limit: limit}, nil
+}
+
+// createReadable makes a file that Firecracker's uid can read, whatever the umask.
+// Its directory keeps everyone else out.
+func createReadable(name string) (*os.File, error) {
 	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return nil, err
 	}
-	return &disk{file: file, tree: tree.New(maxMountEntries), next: ext4.DataStart, limit: limit}, file.Chmod(0o644)
+	if err := file.Chmod(0o644); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return file, nil
 }
 
 // addTree copies a file or directory. It reads through an os.Root, so whoever

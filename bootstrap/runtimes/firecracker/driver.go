@@ -8,9 +8,9 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net"
 	"strconv"
 	"time"
@@ -23,7 +23,7 @@ import (
 const bootRemedy = "Check that the kernel is uncompressed and that it, or its initrd, has the drivers that the Firecracker guide lists. " +
 	"A guest that prints nothing means that KVM does not work on this host, as in many virtual machines, or is slow enough to need a longer boot_timeout."
 
-// killPatience bounds the wait for a vCPU that a broken KVM does not let go of.
+// killPatience bounds the wait for a vCPU that is stuck in a broken KVM.
 const killPatience = 10 * time.Second
 
 // Driver boots microVMs.
@@ -31,43 +31,59 @@ type Driver struct{}
 
 // Boot returns once the guest init has connected.
 func (Driver) Boot(ctx context.Context, config machine.Config) (machine.Machine, error) {
-	runtime, err := spec.Decode[spec.Firecracker](config.Runtime)
+	return launch(ctx, config, machine.Snapshot{})
+}
+
+// launch starts a microVM from a snapshot, or from the image if that is zero.
+func launch(ctx context.Context, config machine.Config, from machine.Snapshot) (machine.Machine, error) {
+	installed, err := spec.Decode[spec.Firecracker](config.Runtime)
 	if err != nil {
 		return nil, err
 	}
 	if err := checkKVM(kvmDevice); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, runtime.BootTimeout,
-		fmt.Errorf("the guest did not start within the boot_timeout of %s", runtime.BootTimeout))
-	defer cancel()
-
-	plan := newPlan(config, runtime)
-	if err := writeDisks(ctx, config); err != nil {
+	if err := writeDisks(ctx, config, from); err != nil {
 		return nil, err
 	}
-	vm, err := startJailed(plan)
+	d := newDesign(config, installed, from)
+	ctx, cancel := d.withBootTimeout(ctx)
+	defer cancel()
+	vm, err := startJailed(d)
 	if err != nil {
 		return nil, spec.Fail("start the jailer", err, "")
 	}
-	defer vm.jail.Close()
-	if err := vm.boot(ctx, plan); err != nil {
-		vm.Kill()
-		select {
-		case <-vm.exited:
-			err = vm.explain(err)
-		case <-time.After(killPatience):
+	err = vm.connect(ctx, func(ctx context.Context) (err error) {
+		if vm.api, err = vm.jail.awaitAPI(ctx); err != nil {
+			return err
 		}
-		return nil, spec.Fail("boot a microVM", err, bootRemedy)
+		if from.Content == machine.Memory {
+			return vm.call(ctx, loadSnapshotRequest())
+		}
+		return configure(ctx, vm.apiPath(), d)
+	})
+	if err == nil {
+		return vm, nil
 	}
-	return vm, nil
+	vm.Kill()
+	defer vm.release()
+	select {
+	case <-vm.exited:
+		err = vm.explain(err)
+	case <-time.After(killPatience):
+	}
+	if from.Content == machine.Memory {
+		return nil, spec.Fail("restore a microVM", err, "A snapshot with memory needs the processor model that it was made on, and a like host kernel.")
+	}
+	return nil, spec.Fail("boot a microVM", err, bootRemedy)
 }
 
 // Clean has nothing to do: the jail and its mounts exist only in the microVM's
 // mount namespace, and the tap device in its network namespace.
 func (Driver) Clean(machine.Config) error { return nil }
 
-func (vm *microVM) boot(ctx context.Context, plan plan) error {
+// connect has start set the guest running, and waits for its init to connect.
+func (vm *microVM) connect(ctx context.Context, start func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
@@ -79,7 +95,7 @@ func (vm *microVM) boot(ctx context.Context, plan plan) error {
 	}()
 
 	// The guest connects to us, which saves polling for it. Only the first
-	// connection is taken, and the init makes it before any workload runs.
+	// connection is taken, and the init makes it while no workload runs.
 	listener, err := vm.jail.listen(vsockSocket + "_" + strconv.Itoa(wire.VsockPort))
 	if err != nil {
 		return err
@@ -88,12 +104,12 @@ func (vm *microVM) boot(ctx context.Context, plan plan) error {
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
 
 	var stream net.Conn
-	if err = configure(ctx, vm.jail.path(apiSocket), plan); err == nil {
+	if err = start(ctx); err == nil {
 		stream, err = listener.Accept()
 	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
 	}
-	vm.stream = stream
-	return err
+	vm.stream.Store(&stream)
+	return nil
 }

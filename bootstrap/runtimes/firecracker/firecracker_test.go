@@ -58,7 +58,7 @@ func TestMissingKVMIsExplained(t *testing.T) {
 
 func TestJailerCommand(t *testing.T) {
 	config := machine.Config{ID: "abc", Dir: "/d", Netns: "/n", Limits: machine.Limits{DiskMiB: 16}}
-	cmd := jailerCommand(plan{Config: config, bundle: "/b"}, 7)
+	cmd := jailerCommand(design{Config: config, bundle: "/b"}, 7)
 	want := "/b/jailer --resource-limit fsize=16777216 --id abc --uid 7 --gid 7 --exec-file /b/firecracker " +
 		"--chroot-base-dir /d --netns /n -- --api-sock api.sock --level Error"
 	if got := strings.Join(cmd.Args, " "); got != want || len(cmd.Environ()) > 0 {
@@ -76,7 +76,7 @@ func TestDisksKeepToTheLimit(t *testing.T) {
 		Dir: t.TempDir(), Limits: machine.Limits{DiskMiB: 32},
 		Mounts: []machine.Mount{{Source: source, Target: "/data"}, {Source: filepath.Join(source, "small"), Target: "/one"}},
 	}
-	must(t, writeDisks(t.Context(), config))
+	must(t, writeDisks(t.Context(), config, machine.Snapshot{}))
 
 	var total int64
 	for _, name := range []string{scratchFile, mountsFile} {
@@ -97,7 +97,7 @@ func TestDisksKeepToTheLimit(t *testing.T) {
 	}
 
 	config.Dir, config.Limits.DiskMiB = t.TempDir(), 16
-	assertSays(t, writeDisks(t.Context(), config), "Raise limits.disk_mib")
+	assertSays(t, writeDisks(t.Context(), config, machine.Snapshot{}), "Raise limits.disk_mib")
 }
 
 func TestConsoleKeepsTheCauseOfAPanic(t *testing.T) {

@@ -10,20 +10,25 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"runtime"
 	"slices"
+	"time"
 
 	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/mountns"
 )
 
 // firstUID starts a range that neither distributions, nor subordinate IDs, nor
 // systemd's containers use. It is wider than the range of process IDs.
 const firstUID = 0x7000_0000
 
+const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
 // jail is the directory that becomes Firecracker's root: a small tmpfs, so that
-// it works under a nodev or noexec /var and bounds what a broken-out guest can
-// write. It is mounted in a private namespace, so nothing is left to unmount.
+// it works under a nodev or noexec /var and bounds what a guest that has taken over
+// Firecracker can write.
+// It is mounted in a private namespace, so nothing is left to unmount.
 type jail struct {
 	*os.File
 	uid int
@@ -31,8 +36,10 @@ type jail struct {
 
 // path reaches into the jail from outside its mount namespace.
 func (j jail) path(name string) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", j.Fd(), name)
+	return descriptorPath(j.File) + "/" + name
 }
+
+func descriptorPath(f *os.File) string { return fmt.Sprintf("/proc/self/fd/%d", f.Fd()) }
 
 func (j jail) listen(name string) (net.Listener, error) {
 	listener, err := net.Listen("unix", j.path(name))
@@ -45,12 +52,39 @@ func (j jail) listen(name string) (net.Listener, error) {
 	return listener, nil
 }
 
+// awaitAPI waits for Firecracker's socket, and holds on to it. Once a guest has
+// run, a name in the jail could have been made a link to any socket of the host.
+func (j jail) awaitAPI(ctx context.Context) (*os.File, error) {
+	for pause := time.Millisecond; ; pause = min(pause+pause/4, 50*time.Millisecond) {
+		if conn, err := net.Dial("unix", j.path(apiSocket)); err == nil {
+			_ = conn.Close()
+			return os.OpenFile(j.path(apiSocket), unix.O_PATH|unix.O_NOFOLLOW, 0)
+		}
+		select {
+		case <-time.After(pause):
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
 // startJailed starts Firecracker, unconfigured.
-func startJailed(p plan) (*microVM, error) {
+func startJailed(d design) (*microVM, error) {
 	// A process supervises one machine at a time, so its ID makes the uid unique.
 	uid := firstUID + os.Getpid()
-	vm := newMicroVM(jailerCommand(p, uid))
-	if err := onSpareThread(func() error { return vm.startOnThread(p, uid) }); err != nil {
+	vm := newMicroVM(d, jailerCommand(d, uid))
+	err := mountns.Run(func() (err error) {
+		if vm.jail, err = buildJail(d, uid); err != nil {
+			return fmt.Errorf("prepare the jail: %w", err)
+		}
+		if d.Link != nil {
+			if err := addTap(d.Netns, d.Link, uid); err != nil {
+				return err
+			}
+		}
+		return d.Start(vm.cmd)
+	})
+	if err != nil {
 		_ = vm.jail.Close()
 		return nil, err
 	}
@@ -58,68 +92,33 @@ func startJailed(p plan) (*microVM, error) {
 	return vm, nil
 }
 
-// onSpareThread runs f on a thread that ends with it, so f may change the
-// thread's namespaces.
-func onSpareThread(f func() error) error {
-	done := make(chan error)
-	go func() {
-		runtime.LockOSThread()
-		if unix.Gettid() == os.Getpid() {
-			// The main thread never ends, and /proc/self speaks for it.
-			defer runtime.UnlockOSThread()
-			done <- onSpareThread(f)
-			return
-		}
-		done <- f()
-	}()
-	return <-done
-}
-
-func (vm *microVM) startOnThread(p plan, uid int) (err error) {
-	if vm.jail, err = buildJail(p, uid); err != nil {
-		return fmt.Errorf("prepare the jail: %w", err)
-	}
-	if p.Link != nil {
-		if err := addTap(p.Netns, p.Link, uid); err != nil {
-			return err
-		}
-	}
-	return p.Start(vm.cmd)
-}
-
-func jailerCommand(p plan, uid int) *exec.Cmd {
+func jailerCommand(d design, uid int) *exec.Cmd {
 	// Leaving out --no-seccomp keeps the filter on. A NUMA node that does not
 	// exist keeps the SDK from asking the jailer for cgroups, which are the
 	// supervisor's.
 	cmd := sdk.NewJailerCommandBuilder().
-		WithBin(filepath.Join(p.bundle, jailerFile)).
-		WithExecFile(filepath.Join(p.bundle, firecrackerFile)).
-		WithID(p.ID).WithUID(uid).WithGID(uid).WithNumaNode(-1).
-		WithChrootBaseDir(p.Dir).
-		WithNetNS(p.Netns).
+		WithBin(filepath.Join(d.bundle, jailerFile)).
+		WithExecFile(filepath.Join(d.bundle, firecrackerFile)).
+		WithID(d.ID).WithUID(uid).WithGID(uid).WithNumaNode(-1).
+		WithChrootBaseDir(d.Dir).
+		WithNetNS(d.Netns).
 		WithFirecrackerArgs("--api-sock", apiSocket, "--level", "Error").
 		Build(context.Background())
-	// The scratch disk cannot grow. The SDK predates this flag.
-	cmd.Args = slices.Insert(cmd.Args, 1, "--resource-limit", fmt.Sprintf("fsize=%d", p.Limits.DiskMiB<<20))
+	// No file can outgrow the scratch disk or a snapshot's memory. The SDK predates this flag.
+	cmd.Args = slices.Insert(cmd.Args, 1, "--resource-limit", fmt.Sprintf("fsize=%d", max(d.Limits.DiskMiB, d.Limits.MemoryMiB)<<20))
 	cmd.Env = []string{}
 	return cmd
 }
 
-// buildJail moves the calling thread to a new mount namespace.
-func buildJail(p plan, uid int) (jail, error) {
-	program, err := os.Stat(filepath.Join(p.bundle, firecrackerFile))
+// buildJail must be called in a mount namespace of the microVM's own.
+func buildJail(d design, uid int) (jail, error) {
+	program, err := os.Stat(filepath.Join(d.bundle, firecrackerFile))
 	if err != nil {
 		return jail{}, err
 	}
-	root := filepath.Join(p.Dir, firecrackerFile, p.ID, "root") // the jailer's choice
+	root := filepath.Join(d.Dir, firecrackerFile, d.ID, "root") // the jailer's choice
 	if err := os.MkdirAll(root, 0o700); err != nil {
 		return jail{}, err
-	}
-	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
-		return jail{}, fmt.Errorf("create a mount namespace: %w", err)
-	}
-	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
-		return jail{}, fmt.Errorf("stop mounts from propagating: %w", err)
 	}
 	// Besides the program, the jailer writes small files of a page each.
 	const files = 256
@@ -127,10 +126,17 @@ func buildJail(p plan, uid int) (jail, error) {
 	if err := unix.Mount("jail", root, "tmpfs", unix.MS_NOSUID, options); err != nil {
 		return jail{}, fmt.Errorf("mount a tmpfs: %w", err)
 	}
-	for _, f := range slices.Concat(p.boot, p.drives) {
+	for _, f := range slices.Concat(d.boot, d.drives) {
 		if err := f.bind(root, uid); err != nil {
-			return jail{}, fmt.Errorf("bind %s: %w", f.source, err)
+			return jail{}, err
 		}
+	}
+	output, inside := filepath.Join(d.Dir, outputDir), filepath.Join(root, outputDir)
+	if err := errors.Join(os.Mkdir(output, 0o711), os.Chmod(output, 0o711), os.Mkdir(inside, 0o700)); err != nil {
+		return jail{}, err
+	}
+	if err := mountns.Bind(output, inside, inert); err != nil {
+		return jail{}, err
 	}
 	dir, err := os.Open(root)
 	return jail{File: dir, uid: uid}, err
@@ -141,11 +147,11 @@ func (f file) bind(root string, uid int) error {
 	if err := os.WriteFile(target, nil, 0); err != nil {
 		return err
 	}
-	if err := unix.Mount(f.source, target, "", unix.MS_BIND, ""); err != nil {
+	if !f.writable {
+		return mountns.Bind(f.source, target, unix.MS_RDONLY|inert)
+	}
+	if err := mountns.Bind(f.source, target, inert); err != nil {
 		return err
 	}
-	if f.writable {
-		return os.Chown(target, uid, uid)
-	}
-	return unix.Mount("", target, "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "")
+	return os.Chown(target, uid, uid)
 }

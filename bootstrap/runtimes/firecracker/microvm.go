@@ -4,22 +4,31 @@ package firecracker
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
+	"net"
+	"os"
 	"os/exec"
 	"strings"
 	"sync/atomic"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // microVM is a running Firecracker. The jailer becomes it by exec.
 type microVM struct {
+	design design
 	cmd    *exec.Cmd
 	jail   jail
-	stream io.ReadWriteCloser
+	api    *os.File
+	// stream is replaced after a snapshot with memory.
+	stream atomic.Pointer[net.Conn]
+	// saved is set from Save until Thaw.
+	saved  machine.Content
 	killed atomic.Bool
 
 	exited chan struct{}
@@ -28,8 +37,8 @@ type microVM struct {
 	waitErr error
 }
 
-func newMicroVM(cmd *exec.Cmd) *microVM {
-	vm := &microVM{cmd: cmd, exited: make(chan struct{})}
+func newMicroVM(d design, cmd *exec.Cmd) *microVM {
+	vm := &microVM{design: d, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr = &vm.console, &vm.console
 	return vm
 }
@@ -39,7 +48,14 @@ func (vm *microVM) watch() {
 	close(vm.exited)
 }
 
-func (vm *microVM) Stream() io.ReadWriteCloser { return vm.stream }
+func (vm *microVM) Stream() io.ReadWriteCloser { return *vm.stream.Load() }
+
+func (vm *microVM) apiPath() string { return descriptorPath(vm.api) }
+
+func (vm *microVM) call(ctx context.Context, r request) error { return r.send(ctx, vm.apiPath()) }
+
+// release closes our ways into the jail, which keep its tmpfs in memory.
+func (vm *microVM) release() { _, _ = vm.jail.Close(), vm.api.Close() }
 
 func (*microVM) Traits() wire.Traits { return wire.Traits{OwnKernel: true, Cgroup: wire.CgroupV2} }
 
@@ -50,6 +66,7 @@ func (vm *microVM) Kill() {
 
 func (vm *microVM) Wait() error {
 	<-vm.exited
+	vm.release()
 	switch {
 	case vm.killed.Load():
 		return nil

@@ -55,7 +55,7 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if record.Result, err = install(ctx, job, want); err != nil {
 		return spec.Result{}, err
 	}
-	// A job has a result when it goes back to a runtime that has been proved.
+	// A job has a result in a rollback to a runtime that has been proved.
 	if job.Record.Outputs[dirOutput] != "" {
 		return record.Result, nil
 	}

@@ -3,11 +3,13 @@
 package firecracker
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"path/filepath"
 	"runtime"
 	"strings"
+	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
@@ -23,20 +25,26 @@ const (
 	imageFile       = "rootfs.ext4"
 	scratchFile     = "scratch.ext4"
 	mountsFile      = "mounts.ext4"
-	apiSocket       = "api.sock"
-	vsockSocket     = "vsock.sock"
+	stateFile       = "vmstate"
+	memoryFile      = "memory"
+	// outputDir is where Firecracker writes those two.
+	outputDir   = "output"
+	apiSocket   = "api.sock"
+	vsockSocket = "vsock.sock"
 )
 
 const maxVCPUs = 32 // Firecracker's limit
 
-// plan is everything that is decided about a microVM before it starts.
-type plan struct {
+// A design is everything that is decided about a microVM before it starts.
+type design struct {
 	machine.Config
-	bundle string
+	bundle      string
+	bootTimeout time.Duration
 
 	vcpus, guestMiB int64
 	commandLine     string
-	// boot holds the kernel and any initrd, and drives holds vda, vdb and so on.
+	// boot holds the kernel and any initrd, or else a snapshot's state and memory.
+	// drives holds vda, vdb and so on.
 	boot, drives []file
 }
 
@@ -48,10 +56,11 @@ type file struct {
 
 func (f file) name() string { return filepath.Base(f.source) }
 
-func newPlan(config machine.Config, installed spec.Firecracker) plan {
-	p := plan{
+func newDesign(config machine.Config, installed spec.Firecracker, from machine.Snapshot) design {
+	d := design{
 		Config:      config,
 		bundle:      config.Runtime.Outputs[dirOutput],
+		bootTimeout: installed.BootTimeout,
 		vcpus:       min(int64(math.Ceil(config.Limits.CPUs)), int64(runtime.NumCPU()), maxVCPUs),
 		guestMiB:    guestMemory(config.Limits.MemoryMiB),
 		commandLine: commandLine(config, installed.KernelArgs),
@@ -60,14 +69,21 @@ func newPlan(config machine.Config, installed spec.Firecracker) plan {
 			{source: filepath.Join(config.Dir, scratchFile), writable: true},
 		},
 	}
-	p.boot = []file{{source: filepath.Join(p.bundle, kernelFile)}}
+	d.boot = []file{{source: filepath.Join(d.bundle, kernelFile)}}
 	if _, ok := installed.Initrd[runtime.GOARCH]; ok || config.Runtime.Outputs[initrdOutput] != "" {
-		p.boot = append(p.boot, file{source: filepath.Join(p.bundle, initrdFile)})
+		d.boot = append(d.boot, file{source: filepath.Join(d.bundle, initrdFile)})
+	}
+	if from.Content == machine.Memory {
+		d.boot = []file{{source: filepath.Join(from.Dir, stateFile)}, {source: filepath.Join(from.Dir, memoryFile)}}
 	}
 	if len(config.Mounts) > 0 {
-		p.drives = append(p.drives, file{source: filepath.Join(config.Dir, mountsFile)})
+		d.drives = append(d.drives, file{source: filepath.Join(config.Dir, mountsFile)})
 	}
-	return p
+	return d
+}
+
+func (d design) withBootTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeoutCause(ctx, d.bootTimeout, fmt.Errorf("the guest did not start within the boot_timeout of %s", d.bootTimeout))
 }
 
 // guestMemory leaves room inside the limit for Firecracker, for the host's page
