@@ -153,6 +153,7 @@ func (h *Host) answer(_ context.Context, call cluster.Call) (control.Reply, erro
 		reply.Tenant = &control.Tenant{Name: tenant, Profiles: map[string]spec.Limits{Profile: {}}}
 	case control.OpStart:
 		reply.Result.ID = h.start(request, tenant)
+	case control.OpSnapshots: // there are none
 	case control.OpList:
 		for _, s := range h.sandboxes {
 			matches := s.Tenant == tenant
