@@ -386,8 +386,7 @@ variable "network" {
     dns_servers = optional(list(string))
     proxy       = optional(string)
     no_proxy    = optional(list(string))
-    proxy       = optional(string)
-    no_proxy    = optional(list(string))
+
 
     cidr = optional(string), dns = optional(list(string)), dns_server = optional(list(string)), nameservers = optional(list(string)) # misspellings
   })

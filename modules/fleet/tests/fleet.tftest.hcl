@@ -115,15 +115,24 @@ run "rejects_a_policy_that_does_not_exist" {
   expect_failures = [var.images]
 }
 
-run "rejects_a_credential_or_profile_that_does_not_exist" {
+run "rejects_a_credential_that_does_not_exist" {
   command = plan
 
   variables {
-    egress  = { requests = [{ domains = ["git.example.com"], methods = ["GET"], paths = ["/**"], credential = "git" }] }
+    egress = { requests = [{ domains = ["git.example.com"], methods = ["GET"], paths = ["/**"], credential = "git" }] }
+  }
+
+  expect_failures = [var.egress]
+}
+
+run "rejects_a_profile_that_does_not_exist" {
+  command = plan
+
+  variables {
     tenants = { search = { profiles = ["python"] } }
   }
 
-  expect_failures = [var.egress, var.tenants]
+  expect_failures = [var.tenants]
 }
 
 run "one_pool_mixes_runtimes" {
