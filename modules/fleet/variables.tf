@@ -229,8 +229,8 @@ variable "egress" {
       protocol     = optional(string)
       address_only = optional(bool)
 
-      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
     })))
     deny = optional(list(object({
       domains      = optional(list(string))
@@ -240,8 +240,8 @@ variable "egress" {
       ports        = optional(list(string))
       protocol     = optional(string)
 
-      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
     })))
     requests = optional(list(object({
       domains    = list(string)
@@ -283,8 +283,8 @@ variable "egress_policies" {
       protocol     = optional(string)
       address_only = optional(bool)
 
-      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
     })))
     deny = optional(list(object({
       domains      = optional(list(string))
@@ -294,8 +294,8 @@ variable "egress_policies" {
       ports        = optional(list(string))
       protocol     = optional(string)
 
-      domain = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string)) # misspellings
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
     })))
     requests = optional(list(object({
       domains    = list(string)
@@ -386,7 +386,6 @@ variable "network" {
     dns_servers = optional(list(string))
     proxy       = optional(string)
     no_proxy    = optional(list(string))
-
 
     cidr = optional(string), dns = optional(list(string)), dns_server = optional(list(string)), nameservers = optional(list(string)) # misspellings
   })
