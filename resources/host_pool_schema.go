@@ -47,7 +47,7 @@ func (*hostPool) Schema(ctx context.Context, _ resource.SchemaRequest, resp *res
 			"proxy": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseURL),
 				MarkdownDescription: "HTTP proxy for the hosts' downloads. Sandboxes do not use it."},
 			"ca_certificates": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseCertificates),
-				MarkdownDescription: "PEM certificates that hosts trust for downloads, besides their own."},
+				MarkdownDescription: "PEM certificates that hosts trust besides their own, for downloads and for the servers in a policy's `requests`."},
 			"timeouts": timeoutsAttribute(ctx),
 
 			"id": schema.StringAttribute{Computed: true, MarkdownDescription: "Random token that marks the hosts as this pool's."},

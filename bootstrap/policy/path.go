@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/url"
@@ -32,7 +33,7 @@ func NormalPath(raw string) (string, error) {
 		return "", errors.New("it has a % that starts no escape")
 	}
 	// Some servers fold Unicode before they route, which turns U+FF0E into a dot.
-	if err := checkUnambiguous(norm.NFKC.String(decoded)); err != nil {
+	if err := cmp.Or(checkUnambiguous(decoded), checkUnambiguous(norm.NFKC.String(decoded))); err != nil {
 		return "", err
 	}
 	var normal strings.Builder

@@ -19,7 +19,7 @@ var normalPaths = map[string]string{
 	"/a/../b": "!dots", "/a/./b": "!dots", "/a/%2e%2E/b": "!dots", "/a/.%2e": "!dots", "/a%2f..%2fb": "!dots", "/a/..%20/b": "!dots", "/a/%EF%BC%8E%EF%BC%8E/b": "!dots",
 	"//a": "!empty segment", "/a/%2fb": "!empty segment",
 	"/a/..;/b": "!separator", "/a%3Bb": "!separator", `/a\b`: "!separator", "/a%5Cb": "!separator", "/a%3F/b": "!separator", "/a#/b": "!separator",
-	"/%252e%252e/": "!twice", "/%25%32%65": "!twice", "/%25u002e": "!twice",
+	"/%252e%252e/": "!twice", "/%25%32%65": "!twice", "/%25u002e": "!twice", "/..%252f%CC%87": "!twice",
 	"/a%00": "!control", "/a%0d%0a": "!control", "/%c0%ae": "!UTF-8", "/%zz": "!no escape", "/%2": "!no escape",
 	"/" + strings.Repeat("a", policy.MaxPath): "!longer",
 }
