@@ -56,6 +56,7 @@ func TestFirecracker(t *testing.T) {
 	if !testing.Short() {
 		f.runSuite(t)
 		f.step(t, "standalone", f.testStandalone)
+		f.step(t, "snapshots", f.testDriverSnapshots)
 		f.step(t, "drift", f.testDrift)
 		f.step(t, "failed upgrade", f.testFailedUpgrade)
 	}

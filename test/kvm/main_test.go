@@ -12,8 +12,11 @@ import (
 	"testing"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/firecracker"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/drivertest"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/guestkernel"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
@@ -27,6 +30,7 @@ const (
 )
 
 func TestMain(m *testing.M) {
+	drivertest.Main(machine.Drivers{spec.KindFirecracker: firecracker.Driver{}})
 	if os.Geteuid() != 0 {
 		log.Fatal("these tests need root")
 	}
