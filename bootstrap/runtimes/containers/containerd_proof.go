@@ -19,7 +19,6 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
-
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 

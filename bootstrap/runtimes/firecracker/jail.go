@@ -26,9 +26,9 @@ const firstUID = 0x7000_0000
 const inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
 // jail is the directory that becomes Firecracker's root: a small tmpfs, so that
-// it works under a nodev or noexec /var and bounds what a guest that has taken over
-// Firecracker can write.
-// It is mounted in a private namespace, so nothing is left to unmount.
+// it works under a nodev or noexec /var and bounds what a guest that has taken
+// over Firecracker can write. It is mounted in a private namespace, so nothing
+// is left to unmount.
 type jail struct {
 	*os.File
 	uid int

@@ -73,6 +73,9 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 		}
 	}
 	supported := askFeatures(ctx, record.Outputs[outputDir])
+	if ctx.Err() != nil { // it may have cut the answers short
+		return spec.Result{}, context.Cause(ctx)
+	}
 	record.Outputs[outputFeatures] = strings.Join(supported, ",")
 	var warnings []string
 	for _, content := range []machine.Content{machine.Memory, machine.Files} {
