@@ -15,22 +15,22 @@ import (
 
 func egressExplainCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain POLICY DESTINATION",
+		Use:   "explain POLICY [METHOD] DESTINATION",
 		Short: "Say whether a policy allows a destination, and why",
 		Long: `Say whether a policy allows a destination, and which rule decides. The
-destination is host:port, address:port/udp, address/icmp, a URL, or a method and
-a URL in one argument.
+destination is host:port, address:port/udp, address/icmp or a URL. A URL with no
+method before it stands for a GET.
 
 A name that the policy lets resolve is looked up, unless --address is given.
 Nothing is sent to the destination. The exit code is 0 for either verdict.`,
 		Example:           "  sandfleet egress explain packages packages.example.com:443",
-		Args:              cobra.ExactArgs(2),
+		Args:              cobra.RangeArgs(2, 3),
 		ValidArgsFunction: completeFirst(policyNames),
 	}
 	asJSON := jsonFlag(cmd)
 	address := cmd.Flags().String("address", "", "the `address` that the name resolves to")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		text := strings.TrimSpace(args[1])
+		text := strings.TrimSpace(strings.Join(args[1:], " "))
 		destination, err := policy.ParseDestination(text)
 		if err == nil && *address != "" {
 			destination.Addr, err = netip.ParseAddr(*address)
