@@ -81,7 +81,7 @@ func (f *fleet) testLifeCycle(t *testing.T) {
 
 	box := f.host.Run(t, "sandfleet create test")
 	f.in(t, box, "curl -sS https://GIT_HOST/team/repo.git/config; curl -sS -X PUT https://API_HOST/audited")
-	f.assertGot(t, "GET GIT_HOST/team/repo.git/config agent:"+gitToken+"-2")
+	f.assertGot(t, "GET GIT_HOST/team/repo.git/config agent:"+gitToken)
 	if got := f.got("/audited"); len(got) != 1 || strings.Contains(got[0], marker) {
 		t.Errorf("what audit mode lets through arrived as %q", got)
 	}

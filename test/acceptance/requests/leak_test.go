@@ -57,6 +57,8 @@ func (f *fleet) testLeaks(t *testing.T) {
 }
 
 func (f *fleet) testReports(t *testing.T) {
+	f.in(t, f.box, `curl -s -d x https://GIT_HOST/team/repo.git/git-receive-pack
+curl -s --path-as-is https://GIT_HOST/stranger/repo.git/info/refs https://GIT_HOST/team//x https://INTERNAL_HOST/v1/x`)
 	allowed, refused := f.fill("POST https://GIT_HOST/team/repo.git/git-receive-pack"), f.fill("GET https://GIT_HOST/stranger/repo.git/info/refs")
 	assertHas(t, f.host.Run(t, "sandfleet egress log"), allowed, `it gets the credential "git"`, "the path is ambiguous", "add that to the pool's ca_certificates")
 	assertHas(t, f.host.Run(t, "sandfleet egress log --refused"), refused)
