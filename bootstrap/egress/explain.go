@@ -102,6 +102,7 @@ func resolve(ctx context.Context, names *lookup.Client, servers []string, name s
 // explainAt allows a destination if any of its addresses is allowed, since a
 // sandbox is told of no other.
 func explainAt(compiled *policy.Policy, site policy.Site, d policy.Destination, addrs []netip.Addr) Explanation {
+	byName := compiled.Explain(d, site)
 	for _, d.Addr = range addrs {
 		if verdict := compiled.Explain(d, site); verdict.Allowed {
 			return Explanation{Verdict: verdict, Addresses: addrs}
@@ -109,6 +110,9 @@ func explainAt(compiled *policy.Policy, site policy.Site, d policy.Destination, 
 	}
 	d.Addr = addrs[0]
 	e := Explanation{Verdict: compiled.Explain(d, site), Addresses: addrs}
+	if e.Rule == "default" && byName.Rule == "default" {
+		e.Verdict = byName // its hint is about the name's own rules, and not about a wide CIDR's
+	}
 	rule := spec.EgressRule{Domains: []string{d.Name}, CIDRs: []string{policy.Canonical(d.Addr).String()}, Ports: []string{strconv.Itoa(int(d.Port))}}
 	// No rule opens some protected addresses, so the rule is tried first.
 	if trial, err := policy.Compile(spec.EgressPolicy{Allow: []spec.EgressRule{rule}}); e.Rule == "protected" && err == nil && trial.Decide(d.Flow, site).Allowed {
