@@ -8,9 +8,10 @@ count=${1:-50} at_once=${2:-4}
 # The environment is a process that keeps its score in memory, and takes one action a line.
 # shellcheck disable=SC2016 # the sandbox's shell expands these
 environment='score=$(wc -l <levels)
-while read -r action <actions; do score=$((score + action)); echo "$score" >scores; done'
+exec <>actions 1<>scores
+while read -r action; do echo $((score += action)); done'
 # shellcheck disable=SC2016
-step='echo "$1" >actions; cat scores'
+step='echo "$1" >actions; head -n 1 scores'
 
 source=$(sandfleet create rollouts)
 trap 'sandfleet kill "$source"' EXIT
@@ -23,4 +24,4 @@ trap 'sandfleet snapshot rm "$snapshot"' EXIT
 sandfleet kill "$source"
 
 # Each rollout starts in that state, takes an action of its own, and is thrown away.
-seq "$count" | xargs -P "$at_once" -I ACTION sandfleet run rollouts --from "$snapshot" -- sh -c "$step" step ACTION
+seq "$count" | xargs -P "$at_once" -I ACTION sandfleet run rollouts --from "$snapshot" --timeout 1m -- sh -c "$step" step ACTION
