@@ -110,6 +110,9 @@ func (c *Client) Suspend(ctx context.Context) error {
 
 // Resume takes the place of Setup for a guest that was suspended.
 func (c *Client) Resume(ctx context.Context, resume Resume) error {
+	// A restored guest may be slow to give its first answer, and its clock would
+	// stay behind by that long. A suspended one refuses this call.
+	_ = c.Sync(ctx)
 	resume.Entropy, resume.Time = entropy(), time.Now()
 	reply, err := c.call(ctx, Request{Resume: &resume})
 	c.version.Store(int64(reply.Version))
