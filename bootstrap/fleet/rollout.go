@@ -92,7 +92,7 @@ func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Out
 			r.beginPreparing(ahead, rest[:min(len(rest), batchSize(len(pool.Hosts), pool.BatchPercent, true))])
 		}
 		if !r.takeTurn(ctx) {
-			todo = append(batch, rest...)
+			todo = slices.Concat(batch, rest)
 			break
 		}
 		proven = r.applyBatch(ctx, batch) || proven

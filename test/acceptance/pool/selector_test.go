@@ -69,7 +69,7 @@ func TestSelectorsAndPlanSize(t *testing.T) {
 		state := tf.State(t)
 		defer tf.WriteFile(t, "terraform.tfstate", state)
 		copies := copyHost(t, tf, 48, b.HostKey, fast)
-		resources := resources[:strings.Index(resources, "locals")] // the copies cannot be asked for their capacity
+		resources, _, _ := strings.Cut(resources, "locals") // the copies cannot be asked for their capacity
 		plan := func(changes string, most int, extraB string, more ...string) {
 			t.Helper()
 			tf.Write(t, impatient(t), harness.PoolOf(append(append(more, copies...), entry("a", a, fast), entry("b", b, extraB))), resources)
