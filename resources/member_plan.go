@@ -35,12 +35,7 @@ func (r *member[M, P]) ModifyPlan(ctx context.Context, req resource.ModifyPlanRe
 	pool := fields(ctx, now.Pool)
 	r.claimName(ctx, text(pool["uid"]), now.Name, req, resp)
 	hosts := r.selectHosts(ctx, &now, req.Config, diags)
-	// A second plan of a new resource is that of a replacement.
-	if claimant, _ := req.Private.GetKey(ctx, claimantKey); claimant != nil && req.State.Raw.IsNull() {
-		r.warnOfPaused(ctx, now, types.MapNull(refHostType), diags)
-	} else {
-		r.warnOfPaused(ctx, before, hosts, diags)
-	}
+	r.warnOfPaused(ctx, before, hosts, diags)
 	status := func(changed bool) types.Map {
 		return planStatus(ctx, now.Pool, before.Pool, hosts, before.Status, func(string) bool { return changed })
 	}
@@ -99,17 +94,16 @@ func (r *member[M, P]) planModel(s *step, plan *tfsdk.Plan, prior *M, status fun
 	plan.Raw = withComputed(s.ctx, tfsdk.State(*plan), planned, s.diags)
 }
 
-const claimantKey = "claimant"
-
 // claimName keeps two resources from overwriting one record on the hosts, which could
 // put a lax policy in a strict one's place. Terraform plans a replacement twice,
 // and hands the first plan's private state to the second.
 func (r *member[M, P]) claimName(ctx context.Context, uid string, name types.String, req resource.ModifyPlanRequest, resp *resource.ModifyPlanResponse) {
+	const key = "claimant"
 	diags := &resp.Diagnostics
-	claimant, problems := req.Private.GetKey(ctx, claimantKey)
+	claimant, problems := req.Private.GetKey(ctx, key)
 	if diags.Append(problems...); claimant == nil {
 		claimant = strconv.AppendQuote(nil, rand.Text())
-		diags.Append(resp.Private.SetKey(ctx, claimantKey, claimant)...)
+		diags.Append(resp.Private.SetKey(ctx, key, claimant)...)
 	}
 	if uid != "" && known(name) && !r.shared.Fleet.Claim(uid, r.kind, name.ValueString(), string(claimant)) {
 		diags.AddAttributeError(path.Root("name"), "Duplicate name", "Another resource of this pool is also "+

@@ -50,7 +50,6 @@ func TestPausedThroughAnUpgrade(t *testing.T) {
 	}
 
 	const warning = `takes profile "closed" off hosts that hold its work. Paused sandboxes: 1. Snapshots: 0.`
-	tf.Plan(t, "-replace=sandfleet_sandbox_profile.closed").AssertSays(t, warning)
 	tf.Write(t, upgraded, renamed)
 	tf.Apply(t).AssertSays(t, warning)
 	script(t, host, `eventually in_state shut ''; in_state sleeper paused`)
