@@ -1,4 +1,4 @@
-trap 'sandfleet snapshot rm warmed files 2>/dev/null; xargs -r sandfleet kill <"$work/.created" || true; rm -rf "$work"' EXIT
+trap 'sandfleet snapshot rm warmed files 2>/dev/null || true; xargs -r sandfleet kill <"$work/.created" || true; rm -rf "$work"' EXIT
 identity='hostname; ip -o -4 address show eth0 | awk "{ print \$4 }"; head -c 16 /dev/urandom | md5sum'
 
 source=$(create plain --label job=fork)
