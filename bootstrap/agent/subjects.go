@@ -1,8 +1,8 @@
 //go:build linux
 
 // Package agent is the Linux side of sandfleet. This package only joins the
-// parts: the subjects to the engine, and the engine to the two processes that
-// run it, a provider's session and the daemon.
+// parts: the subjects to the reconciler, and the reconciler to the two processes
+// that run it, a provider's session and the daemon.
 package agent
 
 import (
@@ -21,7 +21,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// NewReconciler returns an engine with every subject.
+// NewReconciler returns a reconciler with every subject.
 func NewReconciler() *reconcile.Reconciler {
 	return &reconcile.Reconciler{
 		Subjects: withRuntimes(map[spec.Kind]subject.Subject{

@@ -3,8 +3,11 @@
 package snapshot
 
 import (
+	"encoding/json"
+	"errors"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -97,5 +100,25 @@ func TestOnlyACommittedSnapshotLastsAndKeepsItsImage(t *testing.T) {
 	must(t, Sweep())
 	if imageKept() || Saved.Has(id) {
 		t.Error("a removed snapshot, or its image, is still there")
+	}
+}
+
+// The sample never changes. Its machine directory stands for a driver's files,
+// whose own format has a sample in package machine.
+func TestFormat1OpensWhole(t *testing.T) {
+	layouttest.Root(t)
+	must(t, os.CopyFS(Paused.dir(id), os.DirFS("testdata/format1")))
+	r, _, release, err := Paused.Open(id)
+	must(t, err)
+	release()
+
+	stored, err := os.ReadFile("testdata/format1/" + recordFile)
+	must(t, err)
+	kept, err := json.Marshal(r)
+	must(t, err)
+	var want, got any
+	must(t, errors.Join(json.Unmarshal(stored, &want), json.Unmarshal(kept, &got)))
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("the record was read as %s", kept)
 	}
 }
