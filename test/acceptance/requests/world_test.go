@@ -126,7 +126,7 @@ func (w *world) gitServer(t *testing.T, owner string) http.Handler {
 	git, err := exec.LookPath("git")
 	check(t, err)
 	w.runGit(t, "init", "--bare", "--initial-branch=main", owner+"/repo.git")
-	backend := &cgi.Handler{Path: git, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + w.repositories, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=" + owner}}
+	backend := &cgi.Handler{Path: git, Stderr: io.Discard, Args: []string{"http-backend"}, Env: []string{"GIT_PROJECT_ROOT=" + w.repositories, "GIT_HTTP_EXPORT_ALL=1", "REMOTE_USER=" + owner}}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if _, _, ok := r.BasicAuth(); !ok {
 			w.Header().Set("WWW-Authenticate", "Basic")

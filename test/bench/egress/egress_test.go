@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -30,7 +31,12 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Tools) }
+func TestMain(m *testing.M) {
+	// Plain `go test` runs nothing here, and should install nothing.
+	if flag.Parse(); flag.Lookup("test.bench").Value.String() != "" {
+		harness.Main(m, lab.Tools, mitmproxy)
+	}
+}
 
 const (
 	rounds       = 13
