@@ -81,6 +81,9 @@ func TestTrust(t *testing.T) {
 				if readFile(t, file) != lines {
 					t.Error("known_hosts was written to")
 				}
+				if test.refusal == "no principals" {
+					return // OpenSSH refuses these only from 10.3 on
+				}
 				openssh := lab.Capture(t, exec.Command("ssh", "-F", config.ConfigFile, "-i", lab.ClientKey(t).File,
 					"-p", strconv.Itoa(test.server.port), lab.Login+"@"+name, "true"))
 				if (openssh.Code == 0) != (test.refusal == "") {
