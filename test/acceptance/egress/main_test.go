@@ -26,7 +26,9 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Tools, lab.Clients, lab.Engines) }
+func TestMain(m *testing.M) {
+	harness.Main(m, lab.Tools, lab.Clients, lab.Engines, lab.Debian13Firewalls, squid)
+}
 
 // probe is under /usr, which sandboxes share with their host.
 const probe = "/usr/local/bin/probe"
@@ -47,21 +49,26 @@ var buildProbe = sync.OnceValues(func() ([]byte, error) {
 
 func newHost(t *testing.T, options ...lab.Option) *lab.Host {
 	t.Helper()
+	return lab.NewHost(t, append(options, lab.Tools, withProbe(t))...)
+}
+
+func withProbe(t *testing.T) lab.Option {
+	t.Helper()
 	lab.Require(t)
 	program, err := buildProbe()
 	if err != nil {
 		t.Fatal(err)
 	}
-	return lab.NewHost(t, append(options, lab.Tools, lab.File(probe, string(program), 0o755))...)
+	return lab.File(probe, string(program), 0o755)
 }
 
 // sandboxes gives the profile "test", with the host's programs and authorities.
-func sandboxes(t *testing.T) string {
+func sandboxes(t *testing.T, extra ...string) string {
 	t.Helper()
 	mounts := `mounts = [for target, source in {
     "/usr" = "/usr", "/lib" = "/usr/lib", "/lib64" = "/usr/lib64", "/etc/ssl" = "/etc/ssl"
   } : { source = source, target = target }]`
-	return harness.GVisor(t) + harness.Image(t) + harness.Profile(harness.WithPolicy, mounts, "evidence = true", "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")
+	return harness.GVisor(t) + harness.Image(t) + harness.Profile(append(extra, harness.WithPolicy, mounts, "evidence = true", "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")...)
 }
 
 func namedPolicy(name string, arguments ...string) string {
@@ -77,9 +84,9 @@ type box struct {
 	address, resolver string
 }
 
-func newSandbox(t *testing.T, host *lab.Host) box {
+func newSandbox(t *testing.T, host *lab.Host, flags ...string) box {
 	t.Helper()
-	id := host.Run(t, "sandfleet create test")
+	id := host.Run(t, "sandfleet create test "+strings.Join(flags, " "))
 	t.Cleanup(func() { _ = host.Command("sandfleet", "kill", id).Run() })
 	return box{host: host, id: id, prefix: []string{"sandfleet", "exec", id, "--"}}
 }

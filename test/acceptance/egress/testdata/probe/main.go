@@ -26,7 +26,7 @@ var commands = map[string]func(args []string) error{
 	"udp":    func(args []string) error { return echo("udp", args[0], "hello\n") },
 	"banner": func(args []string) error { return echo("tcp", args[0], "") },
 	"get":    get, "tls": hello, "http": requests, "dns": lookUp, "hold": hold, "listen": listen,
-	"ping": ping, "forge": forge, "spray": spray, "hoard": hoard, "flood": flood,
+	"ping": ping, "forge": forge, "spray": spray, "hoard": hoard, "flood": flood, "raw": raw, "stall": stall,
 }
 
 func main() {
