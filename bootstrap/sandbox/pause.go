@@ -28,6 +28,7 @@ func (d *Daemon) pause(ctx context.Context, c *call) error {
 	}
 	if err == nil && t.state == paused {
 		result.Because(control.ReasonPaused)
+		err = t.keepPaused()
 	} else if err == nil {
 		err = d.pauseLocked(ctx, t, control.Save{Snapshot: control.Snapshot{Cause: control.PausedOnRequest}, SecretsOnDisk: c.SecretsOnDisk}, &c.who)
 	}
@@ -36,6 +37,21 @@ func (d *Daemon) pause(ctx context.Context, c *call) error {
 		return err
 	}
 	return c.answer(control.Reply{Result: result})
+}
+
+// keepPaused makes a pause that the host chose into one that the owner asked
+// for, which neither an undrain nor a request to a port ends.
+func (t *tracked) keepPaused() error {
+	record := snapshot.Paused.Read(string(t.ID))
+	if record.Damage != "" || record.Cause == control.PausedOnRequest {
+		return nil
+	}
+	record.Cause = control.PausedOnRequest
+	if err := snapshot.Paused.Rewrite(record); err != nil {
+		return err
+	}
+	t.paused = &record.Snapshot
+	return nil
 }
 
 // awaitSettledLocked waits while a sandbox is starting, pausing or waking.

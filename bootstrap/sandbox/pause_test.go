@@ -154,3 +154,29 @@ func TestSnapshotsAreTheirTenantsAndWithinItsQuota(t *testing.T) {
 		r.denied(bob, request, control.ReasonNotFound, "you have no")
 	}
 }
+
+func TestAnOwnersPauseOutranksTheHosts(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.create(member, start("small"))
+	drain := on(control.OpDrain, "")
+	drain.PauseAll = true
+	r.ask(root, drain)
+	r.ask(member, on(control.OpPause, id))
+	r.restart()
+	r.ask(root, on(control.OpUndrain, ""))
+	use := on(control.OpUse, id)
+	use.StayPaused = true
+	r.denied(member, use, control.ReasonPaused, "is paused")
+}
+
+func TestAForkCannotTakeAnotherProfile(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	r.profile("open", nil)
+	save := on(control.OpSnapshot, r.create(member, start("small")))
+	save.ForFork = true
+	clone := start("open")
+	clone.From = r.ask(member, save).Snapshots[0].ID
+	equal(r, "the clone's profile", r.info(r.create(member, clone)).Profile, "small")
+}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -120,7 +121,9 @@ func (d *Daemon) kill(ctx context.Context, c *call) error {
 			result.Because(control.ReasonEnded)
 		}
 		d.retireLocked(ctx, t, why, &c.who)
-		err = d.awaitGoneLocked(ctx, t)
+		if err = d.awaitGoneLocked(ctx, t); err == nil && snapshot.Paused.Has(string(t.ID)) {
+			err = fmt.Errorf("paused sandbox %s is still on this host's disk: read the agent's journal, and kill it again", t.ID)
+		}
 	}
 	d.mu.Unlock()
 	if err != nil {

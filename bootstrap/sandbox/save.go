@@ -32,7 +32,7 @@ func (d *Daemon) saveLocked(ctx context.Context, t *tracked, save control.Save, 
 	// quota take turns, as do those that may share a name.
 	owner, alone := t.Claim.Owner, quota != nil || save.Cause == "" && save.Name != ""
 	turn := d.awaitLocked(ctx, saveTimeout, func() bool {
-		return len(d.saving) < max(runtime.NumCPU(), 2) && !(alone && slices.ContainsFunc(d.saving, owner.Is))
+		return t.state != pausing && len(d.saving) < max(runtime.NumCPU(), 2) && !(alone && slices.ContainsFunc(d.saving, owner.Is))
 	})
 	switch {
 	case !turn:

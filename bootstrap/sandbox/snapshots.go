@@ -113,7 +113,8 @@ func sourceOf(c *call) (*snapshot.Record, error) {
 	if from.Damage != "" {
 		return nil, snapshot.Saved.Damaged(from)
 	}
-	if c.Target == "" {
+	// A clone is made like its source, so the caller must have that profile, and gets its policy.
+	if c.Target == "" || from.ForFork {
 		c.Target = from.Profile
 		if recipe, err := currentRecipe(from.Entry.Recipe); err == nil {
 			c.Target = recipe.Name

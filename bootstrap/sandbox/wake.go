@@ -64,6 +64,11 @@ func (d *Daemon) wakeLocked(ctx context.Context, t *tracked, lifetime time.Durat
 	if record.Damage != "" {
 		return snapshot.Paused.Damaged(record)
 	}
+	if t.ID.Exists() { // the clean-up after its pause failed
+		if err := d.host.reap(ctx, t.ID); err != nil {
+			return staysPaused(err)
+		}
+	}
 	today, err := currentRecipe(t.Recipe)
 	if err != nil {
 		return err

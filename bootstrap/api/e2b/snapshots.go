@@ -40,7 +40,7 @@ func snapshotOf(saved control.Snapshot) snapshot {
 
 // save makes a snapshot of the call's sandbox.
 func (c *call) save(request control.Request) (control.Snapshot, error) {
-	request.Op = control.OpSnapshot
+	request.Op, request.StayPaused = control.OpSnapshot, true
 	reply, err := c.ask(request, nil)
 	if err != nil || len(reply.Snapshots) != 1 {
 		return control.Snapshot{}, cmp.Or(err, error(cluster.NotFound()))
@@ -95,6 +95,8 @@ func (c *call) findSnapshot(target string) (tag, id string, err error) {
 		found, silent := c.snapshots(target, "")
 		if len(found) == 0 && len(silent) > 0 {
 			return "", "", failf(http.StatusServiceUnavailable, "no host that answers has a template or snapshot %.100q, and %q may: try again", target, silent)
+		} else if len(silent) > 0 {
+			return "", "", failf(http.StatusServiceUnavailable, "%q did not answer, and may have a newer snapshot %.100q: try again, or use its ID", silent, target)
 		} else if len(found) == 0 {
 			return "", "", errNoSnapshot
 		}

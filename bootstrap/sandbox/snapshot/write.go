@@ -53,3 +53,8 @@ func (k Kind) Commit(r Record) error {
 	}
 	return nil
 }
+
+// Rewrite replaces the record of a snapshot that exists.
+func (k Kind) Rewrite(r Record) error {
+	return store.WriteJSON(filepath.Join(k.dir(r.ID), recordFile), r, 0o600)
+}
