@@ -15,7 +15,7 @@ import (
 
 const (
 	expiryNotice = 21 * 24 * time.Hour
-	maxKeyFile = 1 << 20
+	maxKeyFile   = 1 << 20
 )
 
 // checkCertificate reports at plan what would make clients refuse a given certificate.

@@ -50,11 +50,11 @@ type hostStatus struct {
 }
 
 type resourceStatus struct {
-	Kind   spec.Kind `json:"kind"`
-	Name   string    `json:"name"`
-	State  string    `json:"state"`
-	Reason string    `json:"reason"`
-	Warnings []string `json:"warnings,omitempty"`
+	Kind     spec.Kind `json:"kind"`
+	Name     string    `json:"name"`
+	State    string    `json:"state"`
+	Reason   string    `json:"reason"`
+	Warnings []string  `json:"warnings,omitempty"`
 }
 
 type profileStatus struct {

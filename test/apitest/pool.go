@@ -124,7 +124,9 @@ func (h *Host) reach(control.Request) wire.Calls {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.guest == nil {
-		return wire.NewCalls(func(context.Context, wire.Request) (net.Conn, error) { return nil, errors.New("the call reached the guest") })
+		return wire.NewCalls(func(context.Context, wire.Request) (net.Conn, error) {
+			return nil, errors.New("the call reached the guest")
+		})
 	}
 	return wire.NewCalls(h.guest)
 }

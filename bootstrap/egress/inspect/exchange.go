@@ -173,7 +173,10 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 	if out.Host = x.Flow.Name; strings.Contains(r.In.Host, ":") {
 		out.Host = out.URL.Host
 	}
-	out.Trailer = r.In.Trailer
+	if out.Trailer = r.In.Trailer; len(out.Trailer) > 0 && out.ContentLength < 0 {
+		// Otherwise the transport probes the body, whose end writes to this map, while it reads the map.
+		out.TransferEncoding = []string{"chunked"}
+	}
 	for _, name := range []string{"X-Forwarded-For", "X-Forwarded-Proto"} {
 		if values, ok := r.In.Header[name]; ok {
 			header[name] = values

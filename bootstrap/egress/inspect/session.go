@@ -34,6 +34,8 @@ type session struct {
 	// aborted says that the session must end with a reset.
 	aborted atomic.Bool
 	servers chan dialResult
+	// dialing counts the dials under way, which outlive cancelled requests.
+	dialing atomic.Int32
 
 	mu        sync.Mutex
 	transport *http.Transport
@@ -186,6 +188,10 @@ func (s *session) receiveServers() {
 
 // dial takes the next answer, whichever call it is for: all are for one server.
 func (s *session) dial(context.Context, string, string) (net.Conn, error) {
+	defer s.dialing.Add(-1)
+	if s.dialing.Add(1) > maxStreams {
+		return nil, errors.New("too many connections to the server are being opened")
+	}
 	if err := s.link.send(call{Dial: true}, nil); err != nil {
 		return nil, err
 	}

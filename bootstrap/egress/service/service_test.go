@@ -18,6 +18,7 @@ import (
 	"testing/iotest"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // wire is a connection that reads from and writes to memory.
@@ -157,5 +158,24 @@ func TestHandoverFormat(t *testing.T) {
 	session := pausedSession{Index: 1000, Target: netip.MustParseAddrPort("203.0.113.1:80"), Name: "a.example.com", Unnamed: true, HTTP: true, MidResponse: true}
 	if got, err := json.Marshal(handoverMessage{handoverFormat, []pausedSession{session}}); string(got) != sample {
 		t.Errorf("got %s, %v", got, err)
+	}
+}
+
+// The session began when its address alone was enough, as in audit mode.
+func TestAFalseNameDoesNotOutlastATightening(t *testing.T) {
+	tight, err := compile(spec.EgressPolicy{Allow: []spec.EgressRule{{Domains: []string{"good.example.com"}}}}, "")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := &session{Service: &Service{}, box: &sandbox{}, target: netip.MustParseAddrPort("198.51.100.7:443")}
+	c.policies.Store(&map[string]*livePolicy{"": tight})
+	c.site.Store(&policy.Site{})
+	c.flow.Store(new(c.flowAs("good.example.com", false)))
+	if verdict := c.mayGoOn(); verdict != notResolving {
+		t.Errorf("at another name's address: %+v", verdict)
+	}
+	c.box.grants.add(grant{"good.example.com", c.target.Addr()})
+	if verdict := c.mayGoOn(); !verdict.Allowed {
+		t.Errorf("at the name's own address: %+v", verdict)
 	}
 }

@@ -34,7 +34,9 @@ type session struct {
 	cancel context.CancelFunc
 	// flow is what the session was last judged as.
 	flow atomic.Pointer[policy.Flow]
-	pair atomic.Pointer[relay.Pair]
+	// resolved is the last flow whose name was found to have its address.
+	resolved atomic.Pointer[policy.Flow]
+	pair     atomic.Pointer[relay.Pair]
 	// inspected says that the inspecting proxy serves the session.
 	inspected atomic.Bool
 
@@ -77,6 +79,8 @@ func (c *session) cut() {
 	c.cancel()
 }
 
+var notResolving = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
+
 // mayGoOn judges an open session by today's rules.
 func (c *session) mayGoOn() policy.Verdict {
 	flow := c.currentFlow()
@@ -86,6 +90,9 @@ func (c *session) mayGoOn() policy.Verdict {
 		return verdict
 	case verdict.Allowed && verdict.Inspect != c.inspected.Load():
 		return policy.Verdict{Rule: verdict.Rule, Reason: "the name has been added to requests, or taken out"}
+	case verdict.Allowed && c.resolved.Load() != c.flow.Load() && !c.decide(c.box, c.flowAs("", false)).Allowed && !c.box.grants.touch(grant{flow.Name, flow.Addr}):
+		// The address alone was enough when the session began, so its name may be false.
+		return notResolving
 	}
 	return c.guardInspected(flow, verdict)
 }
@@ -185,10 +192,13 @@ func (c *session) admit(flow policy.Flow, canInspect bool) policy.Verdict {
 	needsName := verdict.Allowed && (verdict.Inspect || rules.policy.proxy.Carries(flow.Name) || !rules.decide(c.flowAs("", false)).Allowed)
 	switch {
 	case needsName && !c.resolvesTo(flow.Name, flow.Addr):
-		verdict = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
+		verdict = notResolving
 	case verdict.Inspect && !canInspect:
 		verdict = policy.Verdict{Rule: "protected", Reason: "a name in requests needs a connection of its own"}
 	default:
+		if needsName {
+			c.resolved.Store(&flow)
+		}
 		c.inspected.Store(verdict.Inspect)
 		verdict = c.guardInspected(flow, verdict)
 	}

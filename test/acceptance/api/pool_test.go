@@ -24,7 +24,9 @@ func (w *world) testPool(t *testing.T) {
 	for _, left := range balanced.List(t) { // of a client that failed
 		left.Kill(t)
 	}
-	runs := func(host *lab.Host, box apitest.Sandbox) bool { return strings.Contains(host.Run(t, "sandfleet ps --json"), box.ID) }
+	runs := func(host *lab.Host, box apitest.Sandbox) bool {
+		return strings.Contains(host.Run(t, "sandfleet ps --json"), box.ID)
+	}
 
 	t.Run("one is full and one drains", func(t *testing.T) {
 		filler := w.through(a).Create(t, `{"templateID": "whole"}`)
@@ -49,7 +51,9 @@ func (w *world) testPool(t *testing.T) {
 		ids := make([]string, 6)
 		var repeats sync.WaitGroup
 		for i := range ids {
-			repeats.Go(func() { ids[i] = balanced.Call(t, "POST /v2/sandboxes", small, "Idempotency-Key: once").Field("sandboxID") })
+			repeats.Go(func() {
+				ids[i] = balanced.Call(t, "POST /v2/sandboxes", small, "Idempotency-Key: once").Field("sandboxID")
+			})
 		}
 		repeats.Wait()
 		made := balanced.List(t)
