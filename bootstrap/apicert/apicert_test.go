@@ -32,8 +32,8 @@ func TestServerCertificatesRenewUnderTheSameAuthority(t *testing.T) {
 	if first, second := must(source(start)), must(source(start.Add(day))); first != second {
 		t.Error("a fresh certificate was replaced")
 	}
-	for days := time.Duration(0); days < 3000; days += 45 {
-		now := start.Add(days * day)
+	for days := 0; days < 3000; days += 45 {
+		now := start.AddDate(0, 0, days)
 		for _, name := range []string{"api.sandboxes.example.com", "8000-abc.sandboxes.example.com", "192.0.2.11"} {
 			if err := verify(must(source(now)).Leaf, authority, name, now.Add(29*day)); err != nil {
 				t.Fatalf("%s on day %d: %v", name, days, err)

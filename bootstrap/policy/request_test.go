@@ -104,7 +104,7 @@ func TestRemarksOnRequests(t *testing.T) {
 	} {
 		var got []string
 		for _, remark := range policytest.Compile(t, s).Review() {
-			got = append(got, remark.Place.String()+" "+remark.Text)
+			got = append(got, remark.String()+" "+remark.Text)
 		}
 		if len(got) > 1 || !strings.Contains(fmt.Sprint(got), want) {
 			t.Errorf("got %q; want %s", got, want)

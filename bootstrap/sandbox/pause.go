@@ -27,7 +27,7 @@ func (d *Daemon) pause(ctx context.Context, c *call) error {
 		err = d.awaitSettledLocked(ctx, t)
 	}
 	if err == nil && t.state == paused {
-		result.Because(control.ReasonPaused)
+		result.Reason = control.ReasonPaused
 		err = t.keepPaused()
 	} else if err == nil {
 		err = d.pauseLocked(ctx, t, control.Save{Snapshot: control.Snapshot{Cause: control.PausedOnRequest}, SecretsOnDisk: c.SecretsOnDisk}, &c.who)

@@ -118,7 +118,7 @@ func (d *Daemon) kill(ctx context.Context, c *call) error {
 	t, err := d.findLocked(c)
 	if err == nil {
 		if t.over() {
-			result.Because(control.ReasonEnded)
+			result.Reason = control.ReasonEnded
 		}
 		d.retireLocked(ctx, t, why, &c.who)
 		if err = d.awaitGoneLocked(ctx, t); err == nil && snapshot.Paused.Has(string(t.ID)) {

@@ -170,13 +170,13 @@ func (r *rig) info(id string) control.Sandbox {
 }
 
 // denied checks the reason and a part of the message of a request that must fail.
-func (r *rig) denied(peer access.Caller, request control.Request, reason control.Reason, part string) *control.Result {
+func (r *rig) denied(peer access.Caller, request control.Request, reason control.Reason, part string) control.Result {
 	r.Helper()
 	reply, _ := r.send(peer, request)
 	if got := reply.Result; got.ExitCode == 0 || got.Reason != reason || !strings.Contains(got.Message, part) {
 		r.Errorf("%+v: got %+v, want the reason %q and %q", request, *got, reason, part)
 	}
-	return reply.Result
+	return *reply.Result
 }
 
 // rush sends many requests at once, and counts the answers by reason.

@@ -32,7 +32,8 @@ func (d *Daemon) saveLocked(ctx context.Context, t *tracked, save control.Save, 
 	// quota take turns, as do those that may share a name.
 	owner, alone := t.Claim.Owner, quota != nil || save.Cause == "" && save.Name != ""
 	turn := d.awaitLocked(ctx, saveTimeout, func() bool {
-		return t.state != pausing && len(d.saving) < max(runtime.NumCPU(), 2) && !(alone && slices.ContainsFunc(d.saving, owner.Is))
+		behind := t.state == pausing || alone && slices.ContainsFunc(d.saving, owner.Is)
+		return !behind && len(d.saving) < max(runtime.NumCPU(), 2)
 	})
 	switch {
 	case !turn:

@@ -229,7 +229,8 @@ func TestRemovalsTakeEffectAtOnce(t *testing.T) {
 	_, files := r.send(stranger, control.Request{Op: control.OpEvents, Auth: key("a"), Follow: true})
 	defer files[0].Close()
 	followed := bufio.NewScanner(files[0])
-	equal(r, "the stream has both starts", followed.Scan() && followed.Scan(), true)
+	equal(r, "the stream has the first start", followed.Scan(), true)
+	equal(r, "the stream has the second start", followed.Scan(), true)
 
 	r.tenant("a", spec.Tenant{Profiles: []string{"of-a"}, Keys: []string{spec.KeyDigest("key-new")}})
 	r.denied(stranger, control.Request{Op: control.OpList, Auth: key("a")}, control.ReasonBadKey, "")

@@ -137,5 +137,5 @@ func ReadCredentialValue(r io.Reader) (string, error) {
 	return ParseCredentialValue(text)
 }
 
-// OutputCredentials, in a policy's record, lists the credentials that it uses, with spaces between.
+// OutputCredentials lists in a policy's record the credentials that it uses, with spaces between.
 const OutputCredentials = "credentials"

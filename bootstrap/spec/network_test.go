@@ -20,7 +20,8 @@ func TestNetworkProxyAsPeopleWriteIt(t *testing.T) {
 		}
 	}
 	for text, valid := range map[string]bool{
-		" Corp.example.com.": true, ".example.com": true, "*.example.com": true,
+		" Corp.example.com.": true, //nolint:gocritic // as people type it
+		".example.com":       true, "*.example.com": true,
 		"a.example.com,b.example.com": false, "10.0.0.0/8": false, "*": false, "*example.com": false, "": false,
 	} {
 		if _, err := spec.ParseNoProxy(text); valid != (err == nil) {

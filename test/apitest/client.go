@@ -36,6 +36,8 @@ func NewClient(endpoint, domain, authorities, key string) Client {
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 		Transport: &http.Transport{
 			TLSClientConfig: &tls.Config{RootCAs: roots}, DisableKeepAlives: true,
+			// HAProxy may never answer a connection that it was making to a server when that went down.
+			TLSHandshakeTimeout: 15 * time.Second,
 			DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 				return new(net.Dialer).DialContext(ctx, network, endpoint)
 			},

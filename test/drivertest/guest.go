@@ -80,7 +80,7 @@ func (r *rig) newGuest(t *testing.T) *guest {
 // tempDir is on the disk of the agent's data, as a machine's or a snapshot's is.
 func tempDir(t *testing.T) string {
 	t.Helper()
-	dir, err := os.MkdirTemp(layout.Data, "drivertest")
+	dir, err := os.MkdirTemp(layout.Data, "drivertest") //nolint:usetesting // the disk matters
 	must(t, err)
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	return dir

@@ -103,7 +103,7 @@ type refusals struct {
 
 func (r refusals) err() error {
 	const quoted = 3
-	causes := append(r.refused, r.silent...)
+	causes := slices.Concat(r.refused, r.silent)
 	if len(causes) == 0 && r.lacking != nil {
 		return r.lacking
 	}

@@ -122,7 +122,7 @@ func (c *call) startCall(settings newSandbox) (cluster.Call, error) {
 	}
 	start.Request = request
 	kept := notes{MaskHost: settings.Network.MaskHost}
-	if err := settings.lifecycle.apply(&start, &kept); err != nil {
+	if err := settings.apply(&start, &kept); err != nil {
 		return start, err
 	}
 	if err := settings.Network.apply(&start, settings.AllowInternet); err != nil {

@@ -93,11 +93,12 @@ func listSnapshots(c *call) error {
 func (c *call) findSnapshot(target string) (tag, id string, err error) {
 	if !snapshotID.MatchString(target) {
 		found, silent := c.snapshots(target, "")
-		if len(found) == 0 && len(silent) > 0 {
+		switch {
+		case len(found) == 0 && len(silent) > 0:
 			return "", "", failf(http.StatusServiceUnavailable, "no host that answers has a template or snapshot %.100q, and %q may: try again", target, silent)
-		} else if len(silent) > 0 {
+		case len(silent) > 0:
 			return "", "", failf(http.StatusServiceUnavailable, "%q did not answer, and may have a newer snapshot %.100q: try again, or use its ID", silent, target)
-		} else if len(found) == 0 {
+		case len(found) == 0:
 			return "", "", errNoSnapshot
 		}
 		target = slices.MaxFunc(found, func(a, b snapshot) int { return a.at.compare(b.at) }).ID

@@ -55,7 +55,7 @@ func (b body) Read(p []byte) (int, error) {
 	_ = b.control.SetReadDeadline(time.Now().Add(b.patience))
 	n, err := b.Reader.Read(p)
 	// After a timeout the deadline stays, or the server would wait for the rest of the body.
-	if err == nil || err == io.EOF { //nolint:errorlint // a Reader returns EOF itself
+	if err == nil || err == io.EOF {
 		_ = b.control.SetReadDeadline(time.Time{})
 	}
 	return n, err

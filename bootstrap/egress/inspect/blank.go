@@ -56,11 +56,13 @@ func (s *secrets) addHeader(name, content string) {
 
 func (s secrets) blank(data []byte) {
 	for _, secret := range s {
-		for rest, i := data, 0; ; rest = rest[i+len(secret):] {
-			if i = bytes.Index(rest, secret); i < 0 {
+		for rest := data; ; {
+			i := bytes.Index(rest, secret)
+			if i < 0 {
 				break
 			}
 			copy(rest[i:], bytes.Repeat([]byte{'*'}, len(secret)))
+			rest = rest[i+len(secret):]
 		}
 	}
 }
@@ -162,7 +164,7 @@ func (b *blanker) Read(p []byte) (int, error) {
 		n, b.err = b.from.Read(p)
 		window := p[:n]
 		if len(b.carried) > 0 {
-			window = append(b.carried, window...) //nolint:gocritic // carried is replaced below
+			window = append(b.carried, window...)
 		}
 		b.secrets.blank(window)
 		open, end := b.secrets.unfinished(window), len(window)

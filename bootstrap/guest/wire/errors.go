@@ -73,7 +73,7 @@ func gone(cause error) error { return goneError{cause} }
 func (e goneError) Error() string { return ErrGone.Error() + ": " + printable(e.cause.Error()) }
 
 // Is does not match io.EOF, which readers would take for a proper end.
-func (e goneError) Is(target error) bool { return target == ErrGone } //nolint:errorlint // this is the comparison
+func (e goneError) Is(target error) bool { return target == ErrGone }
 
 func (e goneError) As(target any) bool { return errors.As(e.cause, target) }
 

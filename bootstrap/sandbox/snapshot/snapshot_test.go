@@ -75,7 +75,7 @@ func TestDamageIsFound(t *testing.T) {
 			if err == nil {
 				release()
 			}
-			if (err == nil) != (c.want == "") || err != nil && !(strings.Contains(err.Error(), c.want) && strings.Contains(err.Error(), id)) {
+			if (err == nil) != (c.want == "") || err != nil && (!strings.Contains(err.Error(), c.want) || !strings.Contains(err.Error(), id)) {
 				t.Errorf("got %v, want %q", err, c.want)
 			}
 		})
