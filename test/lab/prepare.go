@@ -39,6 +39,7 @@ var machinePackages = map[string]string{
 	"zstd":           "zstd",
 
 	"gcc":                        "gcc",
+	"/usr/include/stdlib.h":      "libc6-dev",
 	"/usr/include/linux/prctl.h": "linux-libc-dev",
 	"/usr/share/keyrings/debian-archive-keyring.gpg": "debian-archive-keyring",
 }
