@@ -37,6 +37,10 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 	switch order.Kind {
 	case control.OrderWatch:
 		s.watchers.add(conn)
+		select {
+		case s.watched <- struct{}{}:
+		default:
+		}
 		if order.Claimed && s.claim.Load() == nil {
 			s.end(control.Endf(control.Killed, "the agent restarted while the sandbox was being handed over"))
 		}
@@ -70,15 +74,16 @@ func (s *supervisor) carryOut(order control.Order, conn control.Conn, files []*o
 	_ = conn.Close()
 }
 
-// awaitFirstCaller is for a boot that fails at once. The caller of a cold start is
-// still in the socket then, and would never learn the cause.
-func (s *supervisor) awaitFirstCaller() {
+// awaitListener is for a boot that fails at once. The caller of a cold start, or
+// else the daemon, is still in the socket then, and would never learn the cause.
+func (s *supervisor) awaitListener() {
 	const patience = 2 * time.Second
+	heard := s.met
 	if s.entry.Claim == nil || s.entry.Wakes() {
-		return
+		heard = s.watched
 	}
 	select {
-	case <-s.met:
+	case <-heard:
 	case <-time.After(patience):
 	}
 }

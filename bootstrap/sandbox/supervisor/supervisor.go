@@ -41,8 +41,9 @@ type supervisor struct {
 	// first once prepared is closed.
 	guest            guest
 	booted, prepared chan struct{}
-	// met is closed once the first caller has been taken from the socket.
-	met chan struct{}
+	// met is closed once the first caller has been taken from the socket, and
+	// watched gets a value when the daemon has.
+	met, watched chan struct{}
 	// These are set by the time that prepared is closed.
 	secrets      evidence.Blanker
 	secretValues [][]byte
@@ -88,6 +89,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 		booted:   make(chan struct{}),
 		prepared: make(chan struct{}),
 		met:      make(chan struct{}),
+		watched:  make(chan struct{}, 1),
 		tasks:    make(chan struct{}, maxTasks),
 	}
 	defer s.watchers.close()
@@ -101,7 +103,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 
 	if err := s.start(); err != nil {
 		s.end(control.ResultOf(err))
-		s.awaitFirstCaller()
+		s.awaitListener()
 	} else {
 		s.watchers.publish(control.Status{Booted: true})
 	}

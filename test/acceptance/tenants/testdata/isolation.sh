@@ -1,4 +1,4 @@
-setpriv --reuid amy --regid "$(id -g amy)" --init-groups sandfleet events --follow --json --since 1ms >followed 2>&1 &
+setpriv --reuid amy --regid "$(id -g amy)" --init-groups sandfleet events --follow --json >followed 2>&1 &
 follower=$!
 box=$(as ann sandfleet create small --name task --label team=secret-label)
 prints shared as amy sandfleet exec task -- echo shared
@@ -44,7 +44,8 @@ exits 0 as ann sandfleet events task
 has out "start +$box +task +tenant:search +by ann +profile small" 'run .* by amy +\["echo" "shared"\]' 'end .* by ann +killed'
 exits 0 as ann sandfleet egress log
 has out refused.example.com
-eventually grep -q '"kind":"end"' followed
+eventually sh -c "grep $box followed | grep -q '\"kind\":\"end\"'"
 kill $follower
-prints 1 grep -c '"kind":"start"' followed
+grep "$box" followed >own
+prints 1 grep -c '"kind":"start"' own
 eventually sh -c "journalctl -t sandfleet-events SANDFLEET_TENANT=search | grep -q 'run $box .*shared'"
