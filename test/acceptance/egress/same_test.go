@@ -141,7 +141,7 @@ func TestSameAsOnTheHost(t *testing.T) {
 	t.Parallel()
 	w := newAwkwardWorld(t)
 	b := newSandbox(t, w.host)
-	defer w.compare(t, b, "a slow answer after a half-close", patientCase)()
+	awaitPatient := w.compare(t, b, "a slow answer after a half-close", patientCase)
 	var running sync.WaitGroup
 	turns := make(chan struct{}, 4)
 	for name, c := range clientCases {
@@ -153,6 +153,7 @@ func TestSameAsOnTheHost(t *testing.T) {
 	}
 	running.Wait()
 	t.Run("unfinished headers", func(t *testing.T) { w.unfinishedHeaders(t, b) })
+	awaitPatient() // the next test restarts the service
 	t.Run("a sandbox's own rules", w.ownRules)
 }
 
