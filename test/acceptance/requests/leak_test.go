@@ -105,7 +105,7 @@ func (f *fleet) testOwnCredentials(t *testing.T) {
 
 	// While its supervisor is stopped, the sandbox's value cannot come back to a new proxy.
 	supervisor := "sandfleet-sandbox-" + box + ".service"
-	f.in(t, box, "(while :; do curl -s https://API_HOST/v1/looping; sleep 0.2; done) >/dev/null 2>&1 &")
+	f.in(t, box, "(while :; do curl -s https://API_HOST/v1/looping || true; sleep 0.2; done) >/dev/null 2>&1 &")
 	f.host.Run(t, "systemctl kill --kill-whom=main -s STOP "+supervisor+"; systemctl kill -s KILL sandfleet-inspect")
 	f.awaitLog(t, "has been lost")
 	f.host.Run(t, "systemctl kill --kill-whom=main -s CONT "+supervisor)

@@ -18,8 +18,8 @@ afresh() {
 }
 checkpoint_to_disk() { bare_checkpoint "$@" && sync "$2"/* "$2"; }
 restore_ten() {
-	for i in $(seq 10); do bare_restore "clone$i" image & done
-	for i in $(seq 10); do wait -n; done
+	for i in $(seq 0 9); do bare_restore "clone$i" image & done
+	for i in $(seq 0 9); do wait -n; done
 }
 
 for _ in $(seq "$rounds"); do
@@ -35,9 +35,9 @@ for _ in $(seq "$rounds"); do
 	bare_prepare theirs test python3 -c "$load"
 	timed restore bare_restore theirs image
 	bare_remove theirs
-	for i in $(seq 10); do bare_prepare "clone$i" test python3 -c "$load"; done
+	for i in $(seq 0 9); do bare_prepare "clone$i" test python3 -c "$load"; done
 	timed restore_ten restore_ten
-	for i in $(seq 10); do bare_remove "clone$i"; done
+	for i in $(seq 0 9); do bare_remove "clone$i"; done
 
 	timed afresh afresh
 	sync
