@@ -18,7 +18,7 @@ func files(t *testing.T, suffix string) map[string]string {
 	t.Helper()
 	found := map[string]string{}
 	err := fs.WalkDir(root, ".", func(name string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.IsDir() && slices.Contains([]string{".git", ".terraform", "templates", "test", "dist"}, entry.Name()) {
+		if err == nil && entry.IsDir() && slices.Contains([]string{".git", ".terraform", "templates", "test", "bin", "dist"}, entry.Name()) {
 			return fs.SkipDir
 		}
 		if err == nil && strings.HasSuffix(name, suffix) {

@@ -72,7 +72,11 @@ func (id ID) MarkEnding() error { return os.WriteFile(id.path(endingFile), nil, 
 func (id ID) Ending() bool { return exists(id.path(endingFile)) || !exists(id.path(entryFile)) }
 
 // Remove deletes the entry.
-func (id ID) Remove() error { return os.RemoveAll(id.path("")) }
+func (id ID) Remove() error {
+	// This goes first, or Ending would be false for a moment. RemoveAll reports a failure.
+	_ = os.Remove(id.path(entryFile))
+	return os.RemoveAll(id.path(""))
+}
 
 func exists(path string) bool {
 	_, err := os.Lstat(path)
