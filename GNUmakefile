@@ -7,6 +7,9 @@
 export CGO_ENABLED := 0
 export GOFLAGS := -trimpath -buildvcs=false $(GOFLAGS)
 export CHECKPOINT_DISABLE := 1
+# The linter caches findings with their paths. Another checkout's would name
+# files that it cannot read, and so escape the exclusions.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/bin/lint-cache
 
 # Terraform never picks a prerelease by itself, so this is a plain version.
 VERSION ?= $(patsubst v%,%,$(or $(shell git describe --tags --abbrev=0 --match 'v[0-9]*' 2>/dev/null),v0.1.0))
