@@ -20,6 +20,7 @@ func Resources() []func() resource.Resource {
 		newHostPool,
 		newGVisorRuntime,
 		newFirecrackerRuntime,
+		newBubblewrapRuntime,
 		newRootfsImage,
 		newCredential,
 		newEgressPolicy,

@@ -29,7 +29,7 @@ func newSandboxProfile() resource.Resource {
 func profileAttributes() map[string]schema.Attribute {
 	return map[string]schema.Attribute{
 		"runtime": schema.StringAttribute{Required: true, Validators: refTo("a runtime", spec.RuntimeKinds()...),
-			MarkdownDescription: "The `ref` of a `sandfleet_gvisor_runtime` or a `sandfleet_firecracker_runtime`."},
+			MarkdownDescription: "The `ref` of a `sandfleet_gvisor_runtime`, a `sandfleet_firecracker_runtime` or a `sandfleet_bubblewrap_runtime`."},
 		"image": schema.StringAttribute{Required: true, Validators: refTo("an image", spec.KindImage),
 			MarkdownDescription: "The `ref` of a `sandfleet_rootfs_image`."},
 		"egress_policy": schema.StringAttribute{Optional: true, Validators: refTo("an egress policy", spec.KindPolicy),
@@ -42,7 +42,7 @@ func profileAttributes() map[string]schema.Attribute {
 		"user": schema.StringAttribute{Optional: true, Validators: checked(spec.CheckUser),
 			MarkdownDescription: "`user` or `user:group`, by name or number. Defaults to the image's user, or to an unprivileged one where that is root."},
 		"allow_root": schema.BoolAttribute{Optional: true,
-			MarkdownDescription: "Whether a command may ask for another user, root included, with `exec --user`, and use `sudo` where the image has it. " +
+			MarkdownDescription: "Whether a command may ask for another user, root included, with `exec --user`, and use `sudo` where the image has it, except under bubblewrap. " +
 				"That root has no more rights on the host than any other user of the sandbox. Defaults to `false`."},
 		"service": serviceAttribute(),
 		"setup":   setupAttribute(),
@@ -56,8 +56,10 @@ func profileAttributes() map[string]schema.Attribute {
 		"warm_per_host": schema.Int64Attribute{Optional: true, Validators: []validator.Int64{int64validator.Between(0, maxWarm)},
 			MarkdownDescription: "How many unused sandboxes each host keeps ready. They give way when the host is full. Defaults to `0`."},
 		"evidence": schema.BoolAttribute{Optional: true,
-			MarkdownDescription: "Whether to record what sandboxes do, for `sandfleet evidence`. gVisor records programs started, files opened for writing and connections. " +
-				"Firecracker records only the life cycle and the network. Defaults to `false`."},
+			MarkdownDescription: "Whether to record what sandboxes do, for `sandfleet evidence`: their life cycle, their commands and their network. Defaults to `false`."},
+		"evidence_inside": schema.BoolAttribute{Optional: true,
+			MarkdownDescription: "Whether evidence also has the programs started, the files opened for writing and the connections made inside a sandbox. " +
+				"Only gVisor records those, so under bubblewrap this must be `false`. Defaults to `true`, and under Firecracker to `false`."},
 	}
 }
 
@@ -88,6 +90,7 @@ type profileModel struct {
 	Mounts    []mountModel         `tfsdk:"mounts"`
 	Warm      *int                 `tfsdk:"warm_per_host"`
 	Evidence  *bool                `tfsdk:"evidence"`
+	Inside    *bool                `tfsdk:"evidence_inside"`
 	AllowRoot *bool                `tfsdk:"allow_root"`
 	Service   *serviceModel        `tfsdk:"service"`
 	Setup     *setupModel          `tfsdk:"setup"`
@@ -109,6 +112,7 @@ func (m *profileModel) Plan(s *step, _ *profileModel) any {
 	profile, targets := m.spec(), map[string]bool{}
 	checkProfileReserve(profile, s.diags)
 	checkSnapshots(s, profile)
+	m.checkEvidence(s, profile)
 	for i, mount := range profile.Mounts {
 		if targets[mount.Target] {
 			s.diags.AddAttributeError(path.Root("mounts").AtListIndex(i).AtName("target"), "Duplicate mount",
@@ -117,6 +121,17 @@ func (m *profileModel) Plan(s *step, _ *profileModel) any {
 		targets[mount.Target] = true
 	}
 	return profile
+}
+
+func (m *profileModel) checkEvidence(s *step, profile spec.Profile) {
+	switch runtime := profile.Runtime.Kind.Runtime(); {
+	case !profile.Evidence && or(m.Inside, false):
+		s.diags.AddAttributeError(path.Root("evidence_inside"), "Nothing would be recorded", "Set evidence = true as well.")
+	case profile.Evidence && !runtime.InsideEvidence && or(m.Inside, !runtime.SettlesForOutsideEvidence):
+		s.diags.AddAttributeError(path.Root("evidence"), "The runtime has no evidence from inside",
+			fmt.Sprintf("%s cannot record the programs, files and connections inside a sandbox. "+
+				"Set evidence_inside = false to record only its life cycle, commands and network, or use gVisor.", runtime.Title))
+	}
 }
 
 func (m *profileModel) Goal(*step, *profileModel) (fleet.Goal, error) {
@@ -139,6 +154,7 @@ func (m *profileModel) spec() spec.Profile {
 		Setup:     m.Setup.spec(),
 		Idle:      m.Idle.spec(),
 	}
+	profile.OutsideEvidenceOnly = profile.Evidence && !or(m.Inside, true)
 	profile.ReserveMilliCPUs = m.Reserve.milliCPUs()
 	if limits.MaxLifetime != nil {
 		profile.Limits.MaxLifetime = clean(spec.ParseLifetime, limits.MaxLifetime)

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/bubblewrap"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/firecracker"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
@@ -20,6 +21,7 @@ var runtimes = map[spec.Kind]struct {
 }{
 	spec.KindGVisor:      {gvisor.Subject{Prove: sandbox.Prove}, gvisor.Driver{}},
 	spec.KindFirecracker: {firecracker.Subject{Prove: sandbox.Prove}, firecracker.Driver{}},
+	spec.KindBubblewrap:  {bubblewrap.Subject{Prove: sandbox.Prove}, bubblewrap.Driver{}},
 }
 
 // Drivers returns the driver of every runtime.

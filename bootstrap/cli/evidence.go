@@ -53,7 +53,7 @@ lifecycle and its network.`,
 func printEvidence(w io.Writer, report evidence.Report) error {
 	heading := fmt.Sprintf("Sandbox %s, profile %s, on %s\n", report.ID, report.Profile, report.Runtime)
 	if !slices.Contains(report.Recorded, machine.EventExec) {
-		heading += "This runtime shows the host only lifecycle and network, not programs or files.\n"
+		heading += "This evidence has only lifecycle and network, not programs or files.\n"
 	}
 	if !report.Ended {
 		heading += "No end is recorded: the sandbox still runs, or its supervisor was killed.\n"

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
 
 // rootCapabilities are what a workload that runs as root keeps: enough to
@@ -29,7 +31,7 @@ type launcher struct {
 	thread   chan func()
 }
 
-func newLauncher(children *reaper, limits *limits, allowSetID bool) (*launcher, error) {
+func newLauncher(children *reaper, limits *limits, setup wire.Setup) (*launcher, error) {
 	l := &launcher{children: children, thread: make(chan func())}
 	go func() {
 		runtime.LockOSThread() // for good: no other goroutine may run confined
@@ -41,7 +43,12 @@ func newLauncher(children *reaper, limits *limits, allowSetID bool) (*launcher, 
 		if l.system, err = limits.enter(); err != nil {
 			return err
 		}
-		return dropPrivileges(allowSetID)
+		if kernel := setup.Traits.SharedKernel; kernel != nil {
+			if err := confine(*kernel); err != nil {
+				return err
+			}
+		}
+		return dropPrivileges(setup.AllowRoot)
 	})
 	return l, err
 }

@@ -42,6 +42,11 @@ func newLimits(kind wire.Cgroup, pids int64) (l *limits, err error) {
 	switch kind {
 	case "":
 		return l, nil
+	case wire.CgroupHost:
+		for fd := wire.ThreadsDescriptor; fd <= wire.MemoryEventsDescriptor; fd++ {
+			unix.CloseOnExec(fd)
+		}
+		return l, nil
 	case wire.CgroupV1Pids:
 		if pids > 0 {
 			pids++ // the launcher's thread
@@ -101,6 +106,12 @@ func (l *limits) enter() (syscall.SysProcAttr, error) {
 	switch l.kind {
 	case "":
 		return syscall.SysProcAttr{}, nil
+	case wire.CgroupHost:
+		_, err := unix.Write(wire.ThreadsDescriptor, []byte("0"))
+		if err = errors.Join(err, unix.Close(wire.ThreadsDescriptor)); err != nil {
+			err = fmt.Errorf("enter the workload's cgroup: %w", err)
+		}
+		return syscall.SysProcAttr{}, err
 	case wire.CgroupV1Pids:
 		return syscall.SysProcAttr{}, l.write("tasks", int64(unix.Gettid()))
 	}
@@ -140,11 +151,20 @@ func (l *limits) write(name string, value int64) error {
 
 func (l *limits) tally() tally {
 	t := tally{memory: l.freed.Load()}
-	if l.kind == wire.CgroupV2 {
-		t.memory += counter(l.group.ReadFile, "memory.events", "oom_kill")
-		t.pids = counter(l.group.ReadFile, "pids.events", "max")
+	if l.kind == wire.CgroupV2 || l.kind == wire.CgroupHost {
+		t.memory += counter(l.read, "memory.events", "oom_kill")
+		t.pids = counter(l.read, "pids.events", "max")
 	}
 	return t
+}
+
+func (l *limits) read(name string) ([]byte, error) {
+	if l.kind != wire.CgroupHost {
+		return l.group.ReadFile(name)
+	}
+	text := make([]byte, 512)
+	size, err := unix.Pread(map[string]int{"pids.events": wire.PIDEventsDescriptor, "memory.events": wire.MemoryEventsDescriptor}[name], text, 0)
+	return text[:max(size, 0)], err
 }
 
 // hitsSince judges the disk by how full it is now: no kernel counts ENOSPC.

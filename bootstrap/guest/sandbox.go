@@ -68,7 +68,7 @@ func newSandbox(setup wire.Setup, children *reaper) (*sandbox, error) {
 	if err := account.makeDir(box.dir); err != nil {
 		return nil, fmt.Errorf("create the image's working directory: %w", err)
 	}
-	if setup.AllowRoot {
+	if setup.AllowRoot && box.traits.SharedKernel == nil {
 		allowSudo(account)
 	}
 	if box.limits, err = newLimits(box.traits.Cgroup, int64(setup.Pids)); err != nil {
@@ -79,7 +79,7 @@ func newSandbox(setup wire.Setup, children *reaper) (*sandbox, error) {
 			return nil, err
 		}
 	}
-	launcher, err := newLauncher(children, box.limits, setup.AllowRoot)
+	launcher, err := newLauncher(children, box.limits, setup)
 	box.machine = machine{
 		start: launcher.start, processes: otherProcesses, setNames: system.SetNames,
 		initFile: wire.InitPath, secretsDir: inMemory(wire.SecretsDir), trustDir: inMemory(wire.TrustDir),
@@ -93,6 +93,11 @@ func prepareSystem(setup wire.Setup) error {
 	// its descriptors, since it lacks CAP_SYS_PTRACE.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return fmt.Errorf("protect the init: %w", err)
+	}
+	if setup.Traits.SharedKernel != nil {
+		if err := system.BindShares(); err != nil {
+			return err
+		}
 	}
 	if setup.Traits.CoveredTmp {
 		_ = unix.Unmount("/tmp", unix.MNT_DETACH) // a /tmp with files in it is not covered

@@ -22,6 +22,8 @@ type Profile struct {
 	Mounts   []Mount `json:"mounts,omitempty"`
 	Warm     int     `json:"warm,omitempty"`
 	Evidence bool    `json:"evidence,omitempty"`
+	// OutsideEvidenceOnly leaves out what the runtime could record from inside.
+	OutsideEvidenceOnly bool `json:"outside_evidence_only,omitempty"`
 	// AllowRoot lets a command ask for another user, root included, and use sudo.
 	AllowRoot bool     `json:"allow_root,omitempty"`
 	Service   *Service `json:"service,omitempty"`

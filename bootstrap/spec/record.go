@@ -17,6 +17,7 @@ const (
 	KindPool        Kind = "pool"
 	KindGVisor      Kind = "gvisor"
 	KindFirecracker Kind = "firecracker"
+	KindBubblewrap  Kind = "bubblewrap"
 	KindImage       Kind = "image"
 	KindPolicy      Kind = "policy"
 	KindCredential  Kind = "credential"

@@ -6,7 +6,8 @@ import "slices"
 // differently from another asks for a trait here, never for a kind.
 var runtimes = []Runtime{
 	{Kind: KindGVisor, Title: "gVisor", MemorySnapshots: true, InsideEvidence: true, PollsWhenIdle: true},
-	{Kind: KindFirecracker, Title: "Firecracker", MemorySnapshots: true},
+	{Kind: KindFirecracker, Title: "Firecracker", MemorySnapshots: true, SettlesForOutsideEvidence: true},
+	{Kind: KindBubblewrap, Title: "bubblewrap", SharesKernel: true},
 }
 
 // A Runtime is a way to isolate sandboxes, with its traits. The provider reads
@@ -22,6 +23,12 @@ type Runtime struct {
 	// InsideEvidence says that the driver reports the programs that a sandbox
 	// starts, the files that it opens for writing and its connections.
 	InsideEvidence bool
+	// SettlesForOutsideEvidence says that a profile which asks for evidence gets
+	// what the runtime has, where for another runtime that would be an error.
+	SettlesForOutsideEvidence bool
+	// SharesKernel says that commands are processes of the host. The host's cgroup
+	// then limits each of them, and set-user-ID programs such as sudo do not work.
+	SharesKernel bool
 	// PollsWhenIdle says that a sandbox spends CPU while it does nothing, so a
 	// warm one is throttled until it is claimed.
 	PollsWhenIdle bool

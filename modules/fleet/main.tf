@@ -1,10 +1,14 @@
 locals {
   isolation = { for name, entry in var.images : name => coalesce(entry.isolation, var.isolation) }
   installed = toset(concat([var.isolation], values(local.isolation)))
-  runtimes  = { gvisor = one(sandfleet_gvisor_runtime.this[*].ref), firecracker = one(sandfleet_firecracker_runtime.this[*].ref) }
+  runtimes = {
+    gvisor      = one(sandfleet_gvisor_runtime.this[*].ref)
+    firecracker = one(sandfleet_firecracker_runtime.this[*].ref)
+    bubblewrap  = one(sandfleet_bubblewrap_runtime.this[*].ref)
+  }
 
   # A profile goes only to the hosts that have its runtime.
-  runtime_selectors = { gvisor = var.gvisor.selector, firecracker = try(var.firecracker.selector, null) }
+  runtime_selectors = { gvisor = var.gvisor.selector, firecracker = try(var.firecracker.selector, null), bubblewrap = var.bubblewrap.selector }
   selectors         = { for name, entry in var.images : name => merge({}, local.runtime_selectors[local.isolation[name]], entry.selector) }
 
   policies = merge({ none = null }, { for name, policy in sandfleet_egress_policy.named : name => policy.ref })
@@ -60,6 +64,18 @@ resource "sandfleet_firecracker_runtime" "this" {
   timeouts     = var.timeouts
 }
 
+resource "sandfleet_bubblewrap_runtime" "this" {
+  count = contains(local.installed, "bubblewrap") ? 1 : 0
+
+  pool             = sandfleet_host_pool.this.ref
+  source           = var.bubblewrap.source
+  allow_syscalls   = var.bubblewrap.allow_syscalls
+  apparmor_profile = var.bubblewrap.apparmor_profile
+  selinux          = var.bubblewrap.selinux
+  selector         = var.bubblewrap.selector
+  timeouts         = var.timeouts
+}
+
 resource "sandfleet_rootfs_image" "this" {
   for_each = var.images
 
@@ -78,21 +94,22 @@ resource "sandfleet_rootfs_image" "this" {
 resource "sandfleet_sandbox_profile" "this" {
   for_each = var.images
 
-  pool          = sandfleet_host_pool.this.ref
-  name          = each.key
-  runtime       = local.runtimes[local.isolation[each.key]]
-  image         = sandfleet_rootfs_image.this[each.key].ref
-  egress_policy = each.value.egress_policy == null ? one(sandfleet_egress_policy.this[*].ref) : local.policies[each.value.egress_policy]
-  limits        = each.value.limits
-  env           = each.value.env
-  user          = each.value.user
-  mounts        = each.value.mounts
-  warm_per_host = each.value.warm_per_host
-  evidence      = each.value.evidence
-  allow_root    = each.value.allow_root
-  service       = each.value.service
-  reserve       = each.value.reserve
-  idle          = each.value.idle
+  pool            = sandfleet_host_pool.this.ref
+  name            = each.key
+  runtime         = local.runtimes[local.isolation[each.key]]
+  image           = sandfleet_rootfs_image.this[each.key].ref
+  egress_policy   = each.value.egress_policy == null ? one(sandfleet_egress_policy.this[*].ref) : local.policies[each.value.egress_policy]
+  limits          = each.value.limits
+  env             = each.value.env
+  user            = each.value.user
+  mounts          = each.value.mounts
+  warm_per_host   = each.value.warm_per_host
+  evidence        = each.value.evidence
+  evidence_inside = each.value.evidence_inside
+  allow_root      = each.value.allow_root
+  service         = each.value.service
+  reserve         = each.value.reserve
+  idle            = each.value.idle
   setup = each.value.setup == null ? null : merge(each.value.setup, {
     egress_policy = each.value.setup.egress_policy == null ? null : local.policies[each.value.setup.egress_policy]
   })

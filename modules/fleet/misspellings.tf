@@ -2,7 +2,7 @@
 # objects are taken apart here, so the pool has a precondition for theirs.
 locals {
   checked = merge(
-    { egress = var.egress, gvisor = var.gvisor, firecracker = var.firecracker },
+    { egress = var.egress, gvisor = var.gvisor, firecracker = var.firecracker, bubblewrap = var.bubblewrap },
     { for name, entry in var.images : "images[\"${name}\"]" => entry },
     { for name, entry in var.egress_policies : "egress_policies[\"${name}\"]" => entry },
     { for name, entry in var.credentials : "credentials[\"${name}\"]" => entry },
@@ -10,26 +10,28 @@ locals {
   )
 
   misspellings = {
-    allowed   = "allow"
-    api_keys  = "api_key_sha256"
-    block     = "deny"
-    denied    = "deny"
-    egress    = "egress_policy"
-    expected  = "expect"
-    file      = "value_file"
-    groups    = "group"
-    labels    = "selector"
-    limit     = "limits"
-    policy    = "egress_policy"
-    quota     = "quota_per_host"
-    quotas    = "quota_per_host"
-    request   = "requests"
-    resources = "limits"
-    runtime   = "isolation"
-    selectors = "selector"
-    value     = "value_env"
-    value_wo  = "value_env"
-    warm      = "warm_per_host"
+    apparmor      = "apparmor_profile"
+    selinux_label = "selinux"
+    allowed       = "allow"
+    api_keys      = "api_key_sha256"
+    block         = "deny"
+    denied        = "deny"
+    egress        = "egress_policy"
+    expected      = "expect"
+    file          = "value_file"
+    groups        = "group"
+    labels        = "selector"
+    limit         = "limits"
+    policy        = "egress_policy"
+    quota         = "quota_per_host"
+    quotas        = "quota_per_host"
+    request       = "requests"
+    resources     = "limits"
+    runtime       = "isolation"
+    selectors     = "selector"
+    value         = "value_env"
+    value_wo      = "value_env"
+    warm          = "warm_per_host"
   }
 
   misspelt = flatten([

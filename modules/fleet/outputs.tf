@@ -4,6 +4,7 @@ locals {
     [sandfleet_host_pool.this.status],
     sandfleet_gvisor_runtime.this[*].status,
     sandfleet_firecracker_runtime.this[*].status,
+    sandfleet_bubblewrap_runtime.this[*].status,
     [for image in sandfleet_rootfs_image.this : image.status],
     [for credential in sandfleet_credential.this : credential.status],
     sandfleet_egress_policy.this[*].status,

@@ -107,16 +107,17 @@ variable "images" {
 
       permissions = optional(string), owner = optional(string) # misspellings
     })))
-    isolation     = optional(string)
-    egress_policy = optional(string)
-    selector      = optional(map(string))
-    env           = optional(map(string))
-    user          = optional(string)
-    allow_root    = optional(bool)
-    mounts        = optional(list(object({ source = string, target = string })))
-    warm_per_host = optional(number)
-    evidence      = optional(bool)
-    reserve       = optional(object({ cpus = number }))
+    isolation       = optional(string)
+    egress_policy   = optional(string)
+    selector        = optional(map(string))
+    env             = optional(map(string))
+    user            = optional(string)
+    allow_root      = optional(bool)
+    mounts          = optional(list(object({ source = string, target = string })))
+    warm_per_host   = optional(number)
+    evidence        = optional(bool)
+    evidence_inside = optional(bool)
+    reserve         = optional(object({ cpus = number }))
     service = optional(object({
       command       = list(string)
       ready_port    = number
@@ -162,8 +163,8 @@ variable "images" {
   }
 
   validation {
-    condition     = alltrue([for entry in var.images : contains(["gvisor", "firecracker"], coalesce(entry.isolation, "gvisor"))])
-    error_message = "An entry's isolation is \"gvisor\" or \"firecracker\"."
+    condition     = alltrue([for entry in var.images : contains(["gvisor", "firecracker", "bubblewrap"], coalesce(entry.isolation, "gvisor"))])
+    error_message = "An entry's isolation is \"gvisor\", \"firecracker\" or \"bubblewrap\"."
   }
 
   validation {
@@ -183,14 +184,14 @@ variable "images" {
 }
 
 variable "isolation" {
-  description = "What isolates a sandbox, unless its entry of `images` says otherwise: `gvisor`, or `firecracker` on hosts with KVM."
+  description = "What isolates a sandbox, unless its entry of `images` says otherwise: `gvisor`, `firecracker` on hosts with KVM, or `bubblewrap`, which shares the host's kernel and is for trusted code only."
   type        = string
   default     = "gvisor"
   nullable    = false
 
   validation {
-    condition     = contains(["gvisor", "firecracker"], var.isolation)
-    error_message = "Choose \"gvisor\" or \"firecracker\"."
+    condition     = contains(["gvisor", "firecracker", "bubblewrap"], var.isolation)
+    error_message = "Choose \"gvisor\", \"firecracker\" or \"bubblewrap\"."
   }
 
   validation {
@@ -215,6 +216,21 @@ variable "firecracker" {
     labels = optional(map(string)), selectors = optional(map(string)) # misspellings
   })
   default = null
+}
+
+variable "bubblewrap" {
+  description = "As in `sandfleet_bubblewrap_runtime`. It is installed only where `isolation` names it. With a `selector`, only those hosts get it and its profiles."
+  type = object({
+    source           = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
+    allow_syscalls   = optional(set(string))
+    apparmor_profile = optional(string)
+    selinux          = optional(object({ process_label = string, file_label = string }))
+    selector         = optional(map(string))
+
+    apparmor = optional(string), selinux_label = optional(string), labels = optional(map(string)), selectors = optional(map(string)) # misspellings
+  })
+  default  = {}
+  nullable = false
 }
 
 variable "egress" {

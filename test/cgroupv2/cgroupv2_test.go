@@ -24,11 +24,11 @@ func TestMain(m *testing.M) {
 			log.Fatal(err)
 		}
 	}
-	harness.Main(m)
+	harness.Main(m, lab.Bubblewrap)
 }
 
 func TestCgroupV2(t *testing.T) {
-	world := harness.NewQuickstart(t, 1, lab.Groups("sandfleet"))
+	world := harness.NewQuickstart(t, 1, lab.Bubblewrap, lab.Groups("sandfleet"))
 	host := vm.Emulate(t, world.Hosts[0])
 	if kind := host.Run(t, "stat -f -c %T /sys/fs/cgroup"); kind != "cgroup2fs" {
 		t.Fatalf("the host has %s at /sys/fs/cgroup", kind)
@@ -71,6 +71,8 @@ func TestCgroupV2(t *testing.T) {
 			has out growing
 			outcome out_of_memory`)
 	})
+	t.Run("bubblewrap", func(t *testing.T) { testBubblewrap(t, host, tf) })
+
 	if plan := tf.Plan(t, wanted...); plan.Code != 0 {
 		t.Errorf("the plan is not empty: %s", plan)
 	}

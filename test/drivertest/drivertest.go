@@ -86,6 +86,7 @@ func newRig(t *testing.T, driver machine.Driver, kind spec.Kind, name string) *r
 	must(t, err)
 	r.group, err = cgroup.Create(unit, cgroup.Limits{MemoryBytes: 1 << 30, Tasks: 4096})
 	must(t, err)
+	must(t, os.Chmod(r.mounted, 0o755))
 	must(t, os.WriteFile(filepath.Join(r.mounted, "file"), []byte("mounted"), 0o644))
 	return r
 }

@@ -69,6 +69,11 @@ func (r *rig) newGuest(t *testing.T) *guest {
 			g.evidence = append(g.evidence, event)
 		},
 	}
+	if r.runtime.Kind.Runtime().SharesKernel {
+		var err error
+		g.config.Workload, err = r.group.AddWorkload(1024)
+		must(t, err)
+	}
 	g.connect(t, byte(r.guests.Add(1)))
 	t.Cleanup(func() {
 		g.stop()

@@ -58,6 +58,11 @@ func GVisor(t lab.T, extra ...string) string {
 	return block(`resource "sandfleet_gvisor_runtime" "test"`, extra, inPool, "source = "+Upload(lab.GVisorFile(t, lab.GVisorZstd)))
 }
 
+// Bubblewrap uses the bwrap of a host with [lab.Bubblewrap].
+func Bubblewrap(extra ...string) string {
+	return block(`resource "sandfleet_bubblewrap_runtime" "test"`, extra, inPool)
+}
+
 // Image uploads [lab.Busybox].
 func Image(t lab.T, extra ...string) string {
 	t.Helper()
@@ -76,8 +81,13 @@ func Policy(extra ...string) string {
 
 // Profile joins GVisor and Image. It has no network without [WithPolicy].
 func Profile(extra ...string) string {
-	return block(`resource "sandfleet_sandbox_profile" "test"`, extra, inPool, `name = "test"`,
-		"runtime = sandfleet_gvisor_runtime.test.ref", "image = sandfleet_rootfs_image.test.ref")
+	return NamedProfile("test", "sandfleet_gvisor_runtime.test", extra...)
+}
+
+// NamedProfile joins the runtime at an address and Image.
+func NamedProfile(name, runtime string, extra ...string) string {
+	return block(fmt.Sprintf(`resource "sandfleet_sandbox_profile" %q`, name), extra, inPool, fmt.Sprintf("name = %q", name),
+		"runtime = "+runtime+".ref", "image = sandfleet_rootfs_image.test.ref")
 }
 
 // WithPolicy is the argument that puts a Profile under the Policy.

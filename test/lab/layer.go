@@ -48,6 +48,8 @@ var plainHost = Layer{Name: "base", bottom: true, Packages: []string{"systemd", 
 // Layers for this machine's release. An apt pattern stands for a package that
 // only some releases split off.
 var (
+	// Bubblewrap has bwrap, and the tools to load an AppArmor profile on an emulated host.
+	Bubblewrap = Layer{Name: "bubblewrap", Packages: []string{"bubblewrap", "apparmor"}}
 	// Clients has programs to mount into sandboxes.
 	Clients = Layer{Name: "clients", Packages: []string{"curl", "git", "python3"}}
 	// Engines has Docker, containerd and Podman.

@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 )
 
@@ -84,7 +85,8 @@ func (g Target) Profiles() string {
 }
 `, name, g.Runtime, g.CPUs, g.MemoryMiB, lifetime, extra)
 	}
-	return profile("plain", "1h", `egress_policy = sandfleet_egress_policy.test.ref
+	return profile("plain", "1h", fmt.Sprint("evidence_inside = ", g.traits().InsideEvidence)+`
+  egress_policy = sandfleet_egress_policy.test.ref
   evidence      = true
   env           = { FROM_PROFILE = "a b" }
   mounts        = [{ source = "/srv/suite", target = "/data" }]`) +
@@ -95,6 +97,12 @@ func (g Target) Profiles() string {
   mounts     = [{ source = "/srv/suite-peer", target = "/peer" }]
   service    = { command = ["/peer/peer", "serve"], ready_port = 8000, ready_timeout = "%dm" }`, max(g.Slowness, 1))) +
 		profile("warm", "unlimited", "warm_per_host = 1")
+}
+
+// traits are those of the runtime whose resource type Runtime names.
+func (g Target) traits() spec.Runtime {
+	kind, _, _ := strings.Cut(strings.TrimPrefix(g.Runtime, "sandfleet_"), "_")
+	return spec.Kind(kind).Runtime()
 }
 
 func (g Target) briefSeconds() int { return 3 * g.Slowness }
@@ -132,6 +140,8 @@ func (g Target) Script(t *testing.T, script string) {
 	t.Helper()
 	slowness := max(g.Slowness, 1)
 	settings := fmt.Sprintf("SLOW=%d MILLICPUS=%d MEMORY_MIB=%d BRIEF=%d\n", slowness, int(g.CPUs*1000), g.MemoryMiB, g.briefSeconds())
+	traits := g.traits()
+	settings += fmt.Sprintf("MEMORY_SNAPSHOTS=%t INSIDE_EVIDENCE=%t SHARES_KERNEL=%t\n", traits.MemorySnapshots, traits.InsideEvidence, traits.SharesKernel)
 	// The script comes on standard input, so that no process has it in its arguments.
 	cmd := g.Host.Command("timeout", fmt.Sprint(600*slowness), "bash", "-s")
 	cmd.Stdin = strings.NewReader(settings + prelude + "{\n" + script + "\n} </dev/null\n")

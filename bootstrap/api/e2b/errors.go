@@ -64,7 +64,7 @@ var hostStatus = map[control.Reason]int{
 	control.ReasonBadKey: http.StatusUnauthorized, control.ReasonBadToken: http.StatusUnauthorized,
 	control.ReasonNotFound: http.StatusNotFound, control.ReasonEnded: http.StatusNotFound, control.ReasonNoProfile: http.StatusNotFound,
 	control.ReasonInvalid: http.StatusBadRequest, control.ReasonNever: http.StatusBadRequest, control.ReasonConflict: http.StatusConflict,
-	control.ReasonPaused: http.StatusConflict, control.ReasonSecrets: http.StatusBadRequest,
+	control.ReasonPaused: http.StatusConflict, control.ReasonSecrets: http.StatusBadRequest, control.ReasonUnsupported: http.StatusNotImplemented,
 	control.ReasonQuota: http.StatusTooManyRequests, control.ReasonBusy: http.StatusTooManyRequests,
 	cluster.ReasonUnreachable: http.StatusServiceUnavailable,
 }

@@ -77,7 +77,9 @@ func (p *packer) entry(source string, header *tar.Header, kind fs.FileMode) erro
 	}
 	// Without O_NONBLOCK, a file that has become a FIFO would hold the copy up.
 	fd, err := unix.Open(source, unix.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
+	if errors.Is(err, unix.ENXIO) { // a device or a socket is mounted over the file
+		return nil
+	} else if err != nil {
 		return &fs.PathError{Op: "open", Path: source, Err: err}
 	}
 	var stat unix.Stat_t

@@ -16,8 +16,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// openFiles replaces the kernel's hard limit of 4096, which builds run into.
-const openFiles = 1 << 16
+// OpenFiles replaces the kernel's hard limit of 4096, which builds run into.
+const OpenFiles = 1 << 16
 
 // Boot turns what the kernel leaves to process 1 into a usable system.
 func Boot() (Options, error) {
@@ -52,7 +52,7 @@ func Boot() (Options, error) {
 	if err := configureNetwork(options); err != nil {
 		return Options{}, err
 	}
-	return options, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: openFiles, Max: openFiles})
+	return options, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: OpenFiles, Max: OpenFiles})
 }
 
 // Halt stops the machine, and returns only if the kernel refuses.

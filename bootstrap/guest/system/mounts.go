@@ -119,6 +119,11 @@ func mountShares(device string) error {
 	if err := Mount(device, StagingDir, "ext4", unix.MS_RDONLY|unix.MS_NOSUID|unix.MS_NODEV, ""); err != nil {
 		return err
 	}
+	return BindShares()
+}
+
+// BindShares does that for a filesystem that is at StagingDir, and unmounts it.
+func BindShares() error {
 	var targets []string
 	manifest, err := os.ReadFile(path.Join(StagingDir, MountManifest))
 	if err == nil {
@@ -128,14 +133,15 @@ func mountShares(device string) error {
 		return fmt.Errorf("read the list of mounts: %w", err)
 	}
 	for i, target := range targets {
-		if err := bind(path.Join(StagingDir, strconv.Itoa(i)), target); err != nil {
+		if err := Bind(path.Join(StagingDir, strconv.Itoa(i)), target); err != nil {
 			return fmt.Errorf("mount %s: %w", target, err)
 		}
 	}
 	return unix.Unmount(StagingDir, unix.MNT_DETACH)
 }
 
-func bind(source, target string) error {
+// Bind shows source and the mounts beneath it at target, which it creates if need be.
+func Bind(source, target string) error {
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
@@ -148,5 +154,5 @@ func bind(source, target string) error {
 	if err != nil {
 		return err
 	}
-	return unix.Mount(source, target, "", unix.MS_BIND, "")
+	return unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
 }

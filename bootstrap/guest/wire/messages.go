@@ -120,6 +120,9 @@ type Traits struct {
 	// OwnKernel means a Linux kernel that serves this guest alone. The init then
 	// keeps its entropy, clock and addresses, and seals its settings.
 	OwnKernel bool `json:"own_kernel,omitempty"`
+	// SharedKernel is set where the kernel is the host's. The init then binds the
+	// profile's mounts and confines the workload.
+	SharedKernel *SharedKernel `json:"shared_kernel,omitempty"`
 	// Cgroup is how the init limits the workload.
 	Cgroup Cgroup `json:"cgroup,omitempty"`
 	// CoveredTmp means that the runtime mounts a tmpfs over an empty /tmp. The
@@ -129,7 +132,13 @@ type Traits struct {
 	SilentResize bool `json:"silent_resize,omitempty"`
 }
 
-// Cgroup is a kind of cgroup filesystem that a guest can mount.
+// SharedKernel names what else confines the workload, if anything.
+type SharedKernel struct {
+	AppArmorProfile string `json:"apparmor_profile,omitempty"`
+	SELinuxLabel    string `json:"selinux_label,omitempty"`
+}
+
+// Cgroup is a kind of cgroup that a guest can put its workload in.
 type Cgroup string
 
 // The kinds. Without one, only the host limits the workload.
@@ -138,6 +147,16 @@ const (
 	CgroupV2 Cgroup = "v2"
 	// CgroupV1Pids limits processes only, and counts nothing.
 	CgroupV1Pids Cgroup = "v1_pids"
+	// CgroupHost is one that the host has made and limited.
+	CgroupHost Cgroup = "host"
+)
+
+// The files of a CgroupHost, which the init inherits: one to move a thread there,
+// and those that count the hits of each limit.
+const (
+	ThreadsDescriptor = 3 + iota
+	PIDEventsDescriptor
+	MemoryEventsDescriptor
 )
 
 // Resume gives a suspended guest its place in the world, which may be a new one.

@@ -58,7 +58,7 @@ func (g *Group) startFromInside(cmd *exec.Cmd) (err error) {
 // Kill kills every process in the group, and waits until they are gone.
 func (g *Group) Kill(ctx context.Context) error {
 	for pause := time.Millisecond; ; pause = min(2*pause, 50*time.Millisecond) {
-		listing, err := os.ReadFile(g.file("pids", "cgroup.procs"))
+		listing, err := os.ReadFile(g.file("memory", "cgroup.procs"))
 		if err != nil || len(listing) == 0 {
 			return err
 		}
@@ -86,16 +86,20 @@ type Usage struct {
 
 // Usage reads the counters. One that cannot be read is zero.
 func (g *Group) Usage() Usage {
-	events := "memory.oom_control"
-	if g.parent.unified {
-		events = "memory.events"
-	}
 	cpu := counters(g.file("cpu", "cpu.stat"))
 	return Usage{
-		OOMKills:  counters(g.file("memory", events))["oom_kill"],
+		OOMKills:  counters(g.memoryEvents())["oom_kill"],
 		Periods:   cpu["nr_periods"],
 		Throttled: cpu["nr_throttled"],
 	}
+}
+
+// memoryEvents names the file that counts kills for lack of memory.
+func (g *Group) memoryEvents() string {
+	if g.parent.unified {
+		return g.file("memory", "memory.events")
+	}
+	return g.file("memory", "memory.oom_control")
 }
 
 func counters(file string) map[string]uint64 {

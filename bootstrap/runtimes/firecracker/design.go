@@ -13,6 +13,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/scratch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -23,7 +24,7 @@ const (
 	kernelFile      = "kernel"
 	initrdFile      = "initrd"
 	imageFile       = "rootfs.ext4"
-	scratchFile     = "scratch.ext4"
+	scratchFile     = scratch.File
 	mountsFile      = "mounts.ext4"
 	stateFile       = "vmstate"
 	memoryFile      = "memory"

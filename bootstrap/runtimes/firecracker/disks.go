@@ -22,6 +22,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/ext4"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/image/tree"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/scratch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -56,20 +57,12 @@ func writeDisks(ctx context.Context, config machine.Config, from machine.Snapsho
 		room -= size
 	}
 	if from.Dir != "" {
-		if err := copySparse(ctx, filepath.Join(from.Dir, scratchFile), filepath.Join(config.Dir, scratchFile)); err != nil {
+		if err := scratch.Copy(ctx, from.Dir, config.Dir); err != nil {
 			return spec.Fail("copy the snapshot's disk", err, "")
 		}
 		return nil
 	}
-	scratch, err := createDisk(filepath.Join(config.Dir, scratchFile), 0)
-	if err == nil {
-		_, err = scratch.finish(room &^ (1<<20 - 1))
-		err = errors.Join(err, scratch.file.Close())
-	}
-	if err != nil {
-		return spec.Fail("create the scratch disk", err, "")
-	}
-	return nil
+	return scratch.Create(config.Dir, room)
 }
 
 func writeMounts(ctx context.Context, name string, mounts []machine.Mount, limit int64) (int64, error) {
@@ -93,7 +86,7 @@ func writeMounts(ctx context.Context, name string, mounts []machine.Mount, limit
 	if err := d.add(header, bytes.NewReader(manifest)); err != nil {
 		return 0, err
 	}
-	size, err := d.finish(0)
+	size, err := d.finish()
 	if size > limit {
 		return 0, errTooLarge
 	}
@@ -109,24 +102,11 @@ type disk struct {
 }
 
 func createDisk(name string, limit int64) (*disk, error) {
-	file, err := createReadable(name)
+	file, err := scratch.CreateReadable(name)
 	if err != nil {
 		return nil, err
 	}
 	return &disk{file: file, tree: tree.New(maxMountEntries), next: ext4.DataStart, limit: limit}, nil
-}
-
-// createReadable makes a file that Firecracker's uid can read, whatever the umask.
-// Its directory keeps everyone else out.
-func createReadable(name string) (*os.File, error) {
-	file, err := os.OpenFile(name, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
-	if err != nil {
-		return nil, err
-	}
-	if err := file.Chmod(0o644); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return file, nil
 }
 
 // addTree copies a file or directory. It reads through an os.Root, so whoever
@@ -221,9 +201,9 @@ func (d *disk) add(header *tar.Header, content io.Reader) error {
 	return err
 }
 
-// finish takes the filesystem's size, or 0 for the smallest, and returns it.
-func (d *disk) finish(size int64) (int64, error) {
-	if err := ext4.Write(d.file, d.tree.Flatten(), d.next, size, ext4.Dense); err != nil {
+// finish writes the smallest filesystem that holds the files, and returns its size.
+func (d *disk) finish() (int64, error) {
+	if err := ext4.Write(d.file, d.tree.Flatten(), d.next, 0, ext4.Dense); err != nil {
 		return 0, err
 	}
 	return d.file.Seek(0, io.SeekEnd)

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/scratch"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -57,7 +58,7 @@ func (vm *microVM) Save(ctx context.Context, dir string, content machine.Content
 		err = vm.stopProcess()
 	}
 	if err == nil {
-		err = copySparse(ctx, filepath.Join(own, scratchFile), filepath.Join(dir, scratchFile))
+		err = scratch.Copy(ctx, own, dir)
 	}
 	if err == nil && content == machine.Memory && len(vm.design.Mounts) > 0 {
 		// The guest's memory holds parts of this very disk. Nothing ever writes to it.
@@ -123,44 +124,4 @@ func (vm *microVM) Thaw(ctx context.Context) error {
 	defer cancel()
 	_ = vm.Stream().Close() // the snapshot has reset it, unless that failed early
 	return vm.connect(ctx, func(ctx context.Context) error { return vm.call(ctx, resumeRequest()) })
-}
-
-// copySparse copies a disk without its holes. A filesystem that can share blocks
-// between files does, since the copying is left to the kernel.
-func copySparse(ctx context.Context, from, to string) error {
-	source, err := os.Open(from)
-	if err != nil {
-		return err
-	}
-	defer source.Close()
-	target, err := createReadable(to)
-	if err != nil {
-		return err
-	}
-	return errors.Join(copyData(ctx, source, target), target.Close())
-}
-
-func copyData(ctx context.Context, source, target *os.File) error {
-	const maxStep = 256 << 20 // between looks at ctx
-	size, err := source.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	for offset := int64(0); ctx.Err() == nil; {
-		start, err := source.Seek(offset, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return target.Truncate(size)
-		}
-		end, holeErr := source.Seek(start, unix.SEEK_HOLE)
-		_, sourceErr := source.Seek(start, io.SeekStart)
-		_, targetErr := target.Seek(start, io.SeekStart)
-		if err := errors.Join(err, holeErr, sourceErr, targetErr); err != nil {
-			return err
-		}
-		offset = min(end, start+maxStep)
-		if _, err := io.CopyN(target, source, offset-start); err != nil {
-			return err
-		}
-	}
-	return context.Cause(ctx)
 }

@@ -3,7 +3,6 @@
 package firecracker
 
 import (
-	"bytes"
 	"fmt"
 	"io"
 	"net"
@@ -12,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"gopkg.in/yaml.v2"
@@ -96,26 +94,4 @@ func TestCallsStayWithTheFirstSocket(t *testing.T) {
 	must(t, os.Remove(vm.jail.path(apiSocket)))
 	serve("the second")
 	assertSays(t, vm.call(t.Context(), pauseRequest()), `PATCH /vm: HTTP 400: the first got {"state":"Paused"}`)
-}
-
-func TestACopyOfADiskKeepsItsHoles(t *testing.T) {
-	from, to := filepath.Join(t.TempDir(), "from"), filepath.Join(t.TempDir(), "to")
-	want := make([]byte, 16<<20)
-	source, err := os.Create(from)
-	must(t, err)
-	defer source.Close()
-	for _, offset := range []int{0, 4095, 5 << 20} {
-		_, err := source.WriteAt(want[offset:][:copy(want[offset:], "data")], int64(offset))
-		must(t, err)
-	}
-	must(t, source.Truncate(int64(len(want))))
-
-	must(t, copySparse(t.Context(), from, to))
-	got, err := os.ReadFile(to)
-	must(t, err)
-	var stat syscall.Stat_t
-	must(t, syscall.Stat(to, &stat))
-	if !bytes.Equal(got, want) || stat.Blocks*512 > 1<<20 {
-		t.Errorf("the copy has %d bytes in %d sectors; is it equal? %v", len(got), stat.Blocks, bytes.Equal(got, want))
-	}
 }

@@ -14,15 +14,6 @@ import (
 // emptyDir stands in for the root directory that an OCI bundle must name.
 const emptyDir = "root"
 
-// initCapabilities exist in the sandbox's kernel only. They are Docker's
-// defaults without raw sockets and device nodes, and the last two, which the
-// init needs to set the guest up and does not pass on.
-var initCapabilities = []string{
-	"CAP_AUDIT_WRITE", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID", "CAP_KILL",
-	"CAP_NET_BIND_SERVICE", "CAP_SETFCAP", "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT",
-	"CAP_SYS_ADMIN", "CAP_SYS_RESOURCE",
-}
-
 // describe returns the OCI configuration of a machine.
 func describe(config machine.Config) specs.Spec {
 	return specs.Spec{
@@ -38,9 +29,9 @@ func describe(config machine.Config) specs.Spec {
 			Args: []string{"/.sandfleet/init", "serve"},
 			Cwd:  "/",
 			Capabilities: &specs.LinuxCapabilities{
-				Bounding:  initCapabilities,
-				Effective: initCapabilities,
-				Permitted: initCapabilities,
+				Bounding:  machine.InitCapabilities,
+				Effective: machine.InitCapabilities,
+				Permitted: machine.InitCapabilities,
 			},
 			NoNewPrivileges: !config.AllowRoot,
 		},

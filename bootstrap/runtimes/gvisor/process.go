@@ -3,8 +3,6 @@
 package gvisor
 
 import (
-	"bytes"
-	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -14,12 +12,9 @@ import (
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
-	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // A process is `runsc run` or `runsc restore`. The sandbox's kernel and its file server are its
@@ -29,20 +24,19 @@ type process struct {
 	cmd    *exec.Cmd
 	stream *os.File
 	sink   *trace.Sink
-	log    head
+	log    machine.Log
 	ended  chan error
 	// frozen is set from Save until Thaw.
 	frozen bool
 }
 
 func start(cmd *exec.Cmd, config machine.Config, mounts privateMounts, sink *trace.Sink) (*process, error) {
-	ends, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	stream, guest, err := machine.NewStream()
 	if err != nil {
 		return nil, err
 	}
-	guest := os.NewFile(uintptr(ends[1]), "guest")
 	defer guest.Close()
-	p := &process{config: config, cmd: cmd, stream: os.NewFile(uintptr(ends[0]), "stream"), sink: sink, ended: make(chan error, 1)}
+	p := &process{config: config, cmd: cmd, stream: stream, sink: sink, ended: make(chan error, 1)}
 
 	cmd.Env, cmd.Dir = []string{}, "/"
 	// The init's connection is standard input, which a checkpoint can restore.
@@ -95,23 +89,5 @@ func (p *process) ForksRefused() uint64 { return p.sink.ForksRefused() }
 func (p *process) Wait() error {
 	err := <-p.ended
 	p.sink.Close()
-	switch said := spec.Printable(p.log.kept.String()); {
-	case err == nil:
-		return nil
-	case said == "":
-		return fmt.Errorf("runsc: %w", err)
-	default:
-		return fmt.Errorf("runsc: %w: %s", err, said)
-	}
-}
-
-// head keeps the start of what is written to it, which is where a failure's
-// cause is.
-type head struct{ kept bytes.Buffer }
-
-const maxHead = 1024
-
-func (h *head) Write(data []byte) (int, error) {
-	h.kept.Write(data[:min(len(data), maxHead-h.kept.Len())])
-	return len(data), nil
+	return p.log.Explain("runsc", err)
 }

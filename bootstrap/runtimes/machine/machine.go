@@ -12,6 +12,7 @@ import (
 	"os/exec"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/cgroup"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -81,7 +82,10 @@ type Config struct {
 	// sizes its guest from it.
 	CgroupsPath string
 
-	// Evidence is nil unless the profile records evidence. It is safe for
+	// Workload is set for a runtime that shares the host's kernel.
+	Workload cgroup.Workload
+
+	// Evidence is nil unless the profile records evidence from inside. It is safe for
 	// concurrent use, and bounds what it stores.
 	Evidence func(Event)
 }

@@ -31,9 +31,10 @@ const Interrupted Outcome = "interrupted"
 
 // The reasons that come with pauses and snapshots.
 const (
-	ReasonPaused  Reason = "paused"  // the sandbox is paused
-	ReasonSecrets Reason = "secrets" // its memory holds secrets, and the caller has not let them onto the disk
-	ReasonDamaged Reason = "damaged" // the snapshot is not as it was written
+	ReasonPaused      Reason = "paused"      // the sandbox is paused
+	ReasonSecrets     Reason = "secrets"     // its memory holds secrets, and the caller has not let them onto the disk
+	ReasonUnsupported Reason = "unsupported" // its runtime cannot save that
+	ReasonDamaged     Reason = "damaged"     // the snapshot is not as it was written
 )
 
 // Saving is the part of a Request that is about pauses and snapshots.

@@ -70,3 +70,8 @@ func (r Recipe) Same(other Recipe) bool {
 func (r Recipe) OfProfile(name, token string) bool {
 	return r.Name == name || r.Token == token && token != ""
 }
+
+// InsideEvidence says whether the runtime records what happens inside the sandbox.
+func (r Recipe) InsideEvidence() bool {
+	return r.Profile.Evidence && !r.Profile.OutsideEvidenceOnly && r.Runtime.Kind.Runtime().InsideEvidence
+}

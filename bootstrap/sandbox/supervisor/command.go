@@ -105,11 +105,12 @@ func (s *supervisor) run(ctx context.Context, c caller, command wire.Command, st
 		exit, _ = process.Wait(grace) // only for the limits that it hit
 	}
 	after := s.guest.pressure()
-	if after.OOMKills > 0 {
+	damaged := after.OOMKills > 0 && !s.entry.Recipe.Runtime.Kind.Runtime().SharesKernel
+	if damaged {
 		// The kernel killed some part of the runtime, so the rest cannot be trusted to work.
 		s.end(s.guest.outOfMemory())
 	}
-	if after.OOMKills > 0 || result.Outcome == control.OutOfMemory {
+	if damaged || result.Outcome == control.OutOfMemory {
 		result = s.guest.outOfMemory()
 	}
 	result.AddHits(limitsHit(exit.Hits, before, after))

@@ -37,7 +37,7 @@ func (s *supervisor) openEvidence() error {
 		Profile: recipe.Name, Runtime: string(recipe.Runtime.Kind),
 		Recorded: []machine.EventKind{machine.EventLifecycle, machine.EventEgress},
 	}
-	if recipe.Runtime.Kind.Runtime().InsideEvidence {
+	if recipe.InsideEvidence() {
 		header.Recorded = append(header.Recorded, machine.EventExec, machine.EventOpen, machine.EventConnect)
 	}
 	began := "woke from its pause"

@@ -63,7 +63,7 @@ func (s *supervisor) boot() (err error) {
 	if g.enclosure, err = s.host.Enclose(ctx, s.entry, &g.config); err != nil {
 		return err
 	}
-	if recipe.Profile.Evidence {
+	if recipe.InsideEvidence() {
 		g.config.Evidence = s.record
 	}
 	if s.entry.Export {

@@ -65,6 +65,9 @@ func (realHost) Enclose(ctx context.Context, entry ledger.Entry, config *machine
 		// threads on each of its processes, and must never be refused one.
 		Tasks: 512 + 4*config.Limits.PIDs,
 	})
+	if err == nil && entry.Recipe.Runtime.Kind.Runtime().SharesKernel {
+		config.Workload, err = e.AddWorkload(config.Limits.PIDs)
+	}
 	if err != nil {
 		return nil, spec.Fail("limit the sandbox", err, "The host's kernel needs the cpu, memory and pids cgroup controllers.")
 	}

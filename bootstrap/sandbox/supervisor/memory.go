@@ -34,7 +34,7 @@ const (
 // kernel would kill the sandbox. It returns when the sandbox ends.
 func (s *supervisor) guardMemory() {
 	g := &s.guest
-	if g.machine.Traits().Cgroup == wire.CgroupV2 || g.client.Version() < 2 {
+	if limiter := g.machine.Traits().Cgroup; limiter == wire.CgroupV2 || limiter == wire.CgroupHost || g.client.Version() < 2 {
 		return
 	}
 	limit := g.config.Limits.MemoryMiB << 20

@@ -99,7 +99,8 @@ func (s *supervisor) maySave(ctx context.Context, request control.Save, content 
 	case !s.kept.Load():
 		return control.Endf(control.Failed, "the sandbox ends with its command: use `sandfleet create` for one to pause or save").Because(control.ReasonInvalid)
 	case !saves || content == machine.Memory && !runtime.Kind.Runtime().MemorySnapshots:
-		return fmt.Errorf("%s cannot save a sandbox's %s", runtime.Kind.Runtime().Title, content)
+		return control.Endf(control.Failed, "%s cannot save a sandbox's %s: take a snapshot with --files-only, or use a profile with another runtime",
+			runtime.Kind.Runtime().Title, content).Because(control.ReasonUnsupported)
 	case s.guest.client.Version() < 2:
 		return wire.ErrOldInit
 	case content == machine.Memory && len(s.secretValues) > 0 && !request.SecretsOnDisk && !s.claim.Load().SecretsOnDisk:

@@ -5,7 +5,7 @@ PATH=/usr/local/bin:$PATH
 cd "$(mktemp -d -p /var/lib)"
 
 # Bare runsc gets the same program and files, with its default flags.
-runsc=$(echo /opt/sandfleet/runtimes/*/runsc)
+runsc=$(echo /opt/sandfleet/runtimes/gvisor-*/runsc)
 docker load -q -i /root/image.tar >/dev/null
 mkdir rootfs
 docker export "$(docker create example.com/lab)" | tar -xC rootfs
@@ -37,6 +37,8 @@ for round in $(seq "$rounds"); do
 	timed runsc "$runsc" run "bare$round"
 	settle
 	timed cold sandfleet run test -- true
+	settle
+	timed bubblewrap sandfleet run bubblewrap -- true
 	settle
 	if [ $((round % 3)) = 1 ]; then
 		timed docker docker run --rm --runtime=runsc example.com/lab true

@@ -22,16 +22,18 @@ import (
 //go:embed start.sh
 var script string
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Engines, lab.Tools) }
+const gvisor, bubblewrap = "sandfleet_gvisor_runtime.test", "sandfleet_bubblewrap_runtime.test"
+
+func TestMain(m *testing.M) { harness.Main(m, lab.Engines, lab.Tools, lab.Bubblewrap, compilers) }
 
 func BenchmarkStart(b *testing.B) {
-	host := lab.NewHost(b, lab.Engines, lab.Tools, lab.Enable("docker.service"))
+	host := lab.NewHost(b, lab.Engines, lab.Tools, lab.Bubblewrap, lab.Enable("docker.service"))
 	image := lab.SaveImage(b, lab.Busybox(b))
-	warm := strings.NewReplacer(`profile" "test"`, `profile" "warm"`, `name = "test"`, `name = "warm"`)
 	harness.New(b, harness.Provider(b), harness.Pool([]*lab.Host{host}, "reserve = { cpus = 0 }"),
 		harness.GVisor(b, `register = { docker = { name = "runsc", unfiltered = true } }`), harness.ImageFrom(image),
 		harness.Policy(`allow = [{ domains = ["packages.example.com"] }]`),
-		harness.Profile(harness.WithPolicy), warm.Replace(harness.Profile(harness.WithPolicy, "warm_per_host = 1")),
+		harness.Profile(harness.WithPolicy), harness.NamedProfile("warm", gvisor, harness.WithPolicy, "warm_per_host = 1"),
+		harness.Bubblewrap(), harness.NamedProfile("bubblewrap", bubblewrap, harness.WithPolicy),
 	).Apply(b)
 	archive, err := os.ReadFile(image)
 	if err != nil {
@@ -56,16 +58,18 @@ func BenchmarkStart(b *testing.B) {
 	}
 
 	median := func(name string) float64 { return percentile(samples[name], 50) }
-	for _, name := range []string{"runsc", "cold", "docker", "warm"} {
-		fmt.Printf("%-7s median %6.1f ms   p99 %6.1f ms   %d runs\n", name, median(name), percentile(samples[name], 99), len(samples[name]))
+	for _, name := range []string{"runsc", "cold", "docker", "warm", "bubblewrap"} {
+		fmt.Printf("%-10s median %6.1f ms   p99 %6.1f ms   %d runs\n", name, median(name), percentile(samples[name], 99), len(samples[name]))
 	}
 	fmt.Printf("cold takes %.2f times as long as bare runsc (target: at most 1.3)\n", median("cold")/median("runsc"))
 	fmt.Printf("warm is %.1f times faster than docker (target: at least 20)\n", median("docker")/median("warm"))
+	fmt.Printf("bubblewrap starts cold %.1f times faster than gVisor (target: at least 2)\n", median("cold")/median("bubblewrap"))
 	const mib = 1 << 20 / 1000.0
 	fmt.Printf("an idle sandbox is charged %.1f MiB, its supervisor included\n", median("idle")/mib)
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(median("cold")/median("runsc"), "cold/runsc")
 	b.ReportMetric(median("docker")/median("warm"), "docker/warm")
+	b.ReportMetric(median("cold")/median("bubblewrap"), "cold/bubblewrap")
 	b.ReportMetric(median("idle")/mib, "MiB/idle")
 }
 

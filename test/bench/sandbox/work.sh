@@ -96,6 +96,39 @@ greedy() {
 	done
 }
 
+# Each job runs in a fresh copy of the same files. Bare runsc has its default flags.
+builds() {
+	local -A jobs=(
+		[c]='cd /srv/work/c && make -s'
+		[python]='cd /srv/work && python3 -m test -q test_argparse test_configparser test_csv test_glob test_json test_zipapp'
+		[npm]='cd /srv/work/npm && npm ci --offline --cache ../cache --ignore-scripts --no-audit --no-fund'
+	)
+	local runsc=(/opt/sandfleet/runtimes/gvisor-*/runsc --network=none "--root=$PWD/state")
+	mkdir rootfs
+	tar -xC rootfs -f /root/image.tar
+	"${runsc[@]}" spec -- sleep 100000
+	sed -i -e 's/"readonly": true/"readonly": false/' -e 's/: 1024/: 65536/' config.json
+	mkdir -p /srv/work
+	for _ in $(seq "$rounds"); do
+		for job in c python npm; do
+			cp -a rootfs/srv/work work
+			mount --bind work /srv/work
+			sync
+			timed "$job-host" sh -c "${jobs[$job]}" </dev/null
+			umount /srv/work
+			rm -r work
+			"${runsc[@]}" run --detach bare </dev/zero >log 2>&1
+			timed "$job-runsc" "${runsc[@]}" exec --env HOME=/root bare sh -c "${jobs[$job]}" </dev/null
+			"${runsc[@]}" delete --force bare
+			for profile in gvisor evidence bubblewrap; do
+				box=$(sandfleet create $profile)
+				timed "$job-$profile" sandfleet exec "$box" -- sh -c "${jobs[$job]}" </dev/null
+				sandfleet kill "$box"
+			done
+		done
+	done
+}
+
 "$what"
 sandfleet kill --all
-docker ps -q | xargs -r docker rm -f >/dev/null
+[ -z "$(command -v docker)" ] || docker ps -q | xargs -r docker rm -f >/dev/null

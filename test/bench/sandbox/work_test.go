@@ -24,10 +24,9 @@ var workScript string
 func BenchmarkWork(b *testing.B) {
 	host := lab.NewHost(b, lab.Engines, lab.Tools, lab.Enable("docker.service"))
 	image := lab.SaveImage(b, lab.Busybox(b))
-	small := strings.NewReplacer(`profile" "test"`, `profile" "small"`, `name = "test"`, `name = "small"`)
 	harness.New(b, harness.Provider(b), harness.Pool([]*lab.Host{host}, "reserve = { cpus = 0 }"),
 		harness.GVisor(b, `register = { docker = { name = "runsc", unfiltered = true } }`), harness.ImageFrom(image),
-		harness.Profile("limits = { cpus = 2, memory_mib = 1024, disk_mib = 1024 }"), small.Replace(harness.Profile()),
+		harness.Profile("limits = { cpus = 2, memory_mib = 1024, disk_mib = 1024 }"), harness.NamedProfile("small", gvisor),
 	).Apply(b)
 	archive, err := os.ReadFile(image)
 	if err != nil {
@@ -45,7 +44,7 @@ func BenchmarkWork(b *testing.B) {
 		{"greedy", nil},
 	} {
 		b.Run(work.name, func(b *testing.B) {
-			wall, cpu := measureWork(b, host, work.name)
+			wall, cpu := measureWork(b, host, work.name, "50")
 			b.ReportMetric(0, "ns/op")
 			for _, pair := range work.pairs {
 				ours, peer := pair[0], pair[1]
@@ -67,10 +66,10 @@ func BenchmarkWork(b *testing.B) {
 	}
 }
 
-func measureWork(b *testing.B, host *lab.Host, what string) (wall, cpu map[string][]float64) {
+func measureWork(b *testing.B, host *lab.Host, what, rounds string) (wall, cpu map[string][]float64) {
 	b.Helper()
 	cmd := host.Command("bash", "-c", workScript, "work.sh", what, cmp.Or(os.Getenv("SANDFLEET_BENCH_FILES"), "100000"),
-		cmp.Or(os.Getenv("SANDFLEET_BENCH_MIB"), "1024"), cmp.Or(os.Getenv("SANDFLEET_BENCH_ROUNDS"), "50"))
+		cmp.Or(os.Getenv("SANDFLEET_BENCH_MIB"), "1024"), cmp.Or(os.Getenv("SANDFLEET_BENCH_ROUNDS"), rounds))
 	cmd.Stderr = os.Stderr
 	output, err := cmd.Output()
 	if err != nil {

@@ -16,4 +16,4 @@ ended: the sandbox was killed' cat order
 # It says what this runtime cannot show.
 sandfleet evidence witness --json >report
 has report '"format": 1' '"ended": true' '"dropped": 0'
-if [ "$(field runtime report)" = firecracker ]; then has shown 'only lifecycle and network'; else has shown ' exec .*nslookup'; fi
+if $INSIDE_EVIDENCE; then has shown ' exec .*nslookup'; else has shown 'only lifecycle and network'; fi

@@ -1,3 +1,14 @@
+if ! $MEMORY_SNAPSHOTS; then
+	id=$(create plain)
+	for refused in pause 'snapshot create' fork; do
+		# shellcheck disable=SC2086 # the words of a command
+		exits 125 sandfleet $refused "$id"
+		has err "cannot save a sandbox's memory" files-only
+	done
+	prints alive sandfleet exec "$id" -- echo alive
+	exit
+fi
+
 state() { sandfleet ps | awk -v id="$1" '$1 == id { print $4 }'; }
 in_state() { [ "$(state "$1")" = "$2" ]; }
 

@@ -28,4 +28,9 @@ echo '@includedir /etc/sudoers.d' >files/etc/sudoers
 printf '%s required pam_unix.so\n' auth account session >files/etc/pam.d/sudo
 tar -ch --hard-dereference -C / $(printf '%s\n' $programs $libraries | sed 's|^/||' | sort -u) -C "$PWD/files" etc/sudoers etc/pam.d/sudo |
 	sandfleet exec "$box" -u root -- tar -xC /
-prints 0 sandfleet exec "$box" -- sudo -n id -u
+if $SHARES_KERNEL; then
+	exits 1 sandfleet exec "$box" -- sudo -n id -u
+	has err 'no new privileges'
+else
+	prints 0 sandfleet exec "$box" -- sudo -n id -u
+fi
