@@ -42,7 +42,7 @@ outside its destination.`,
 			return exitFor(flags.copyFiles(cmd.Context(), args[0], args[1]))
 		},
 	}
-	cmd.Flags().Uint32Var(&flags.maxMiB, "max-mib", 4096, "fail a copy out that is larger than this")
+	cmd.Flags().Uint32Var(&flags.maxMiB, "max-mib", 4096, "fail a copy out that is larger than this many `MiB`")
 	timeoutFlag(cmd, &flags.timeout, "give up after")
 	return cmd
 }
@@ -68,21 +68,8 @@ func (f copyFlags) copyFiles(ctx context.Context, source, destination string) er
 	case term.IsTerminal(unix.Stdout):
 		return misuse(errors.New("standard output is a terminal: redirect the archive, or name a local path"))
 	default:
-		from.Sandbox = exitsOnFailure{from.Sandbox}
 		return from.CopyOut(ctx, fromPath, os.Stdout)
 	}
-}
-
-// exitsOnFailure ends the process soon after a copy out has failed, such as by its
-// timeout, even if the archive is stuck in an output that nobody reads.
-type exitsOnFailure struct{ transfer.Sandbox }
-
-func (s exitsOnFailure) CopyOut(ctx context.Context, path string, archive io.Writer) error {
-	err := s.Sandbox.CopyOut(ctx, path, archive)
-	if err != nil {
-		time.AfterFunc(stuckOutput, func() { os.Exit(report(exitFor(err), os.Stderr)) })
-	}
-	return err
 }
 
 // splitPlace reads SANDBOX:PATH as scp would, where no path is the working directory.

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"time"
 )
 
 // entryCost is the room that a file takes besides its content.
@@ -21,8 +22,11 @@ type Bounded struct {
 }
 
 // CopyOut writes the archive anew, so that nothing unpacks to more than was counted.
+// If the sandbox fails, such as by a timeout, CopyOut returns even though a write
+// to archive is still blocked.
 func (b Bounded) CopyOut(ctx context.Context, path string, archive io.Writer) error {
-	return pipe(
+	const stuckWrite = 2 * time.Second
+	return pipeWithin(stuckWrite,
 		func(w io.Writer) error { return b.Sandbox.CopyOut(ctx, path, w) },
 		func(r io.Reader) error { return b.rewrite(tar.NewWriter(archive), tar.NewReader(r)) })
 }

@@ -6,16 +6,19 @@ package transfer
 
 import (
 	"archive/tar"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path"
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/archive"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
@@ -194,28 +197,45 @@ func topName(source string) string {
 }
 
 // pipe connects a writer to a reader, and reports the failure of whichever
-// caused the other's.
+// caused the other's. After the writer has failed, the reader still finishes
+// with what it was sent.
 func pipe(write func(io.Writer) error, read func(io.Reader) error) error {
+	return pipeWithin(math.MaxInt64, write, read)
+}
+
+// pipeWithin is pipe for a reader that may be stuck. Once the writer has failed,
+// it waits for the reader no longer than patience.
+func pipeWithin(patience time.Duration, write func(io.Writer) error, read func(io.Reader) error) error {
 	r, w := io.Pipe()
-	written := make(chan error, 1)
+	written, result := make(chan error, 1), make(chan error, 2)
+	finished := make(chan struct{})
+	defer close(finished)
 	go func() {
 		err := write(w)
 		written <- err
-		_ = w.CloseWithError(err)
-	}()
-	readErr := read(r)
-	if readErr == nil {
-		_, _ = io.CopyN(io.Discard, r, maxPadding)
-	}
-	select {
-	case writeErr := <-written:
-		if writeErr != nil {
-			return writeErr
+		if _ = w.CloseWithError(err); err == nil {
+			return
 		}
-	default:
-		_ = r.Close()
-	}
-	return readErr
+		select {
+		case <-time.After(patience):
+			result <- err
+		case <-finished:
+		}
+	}()
+	go func() {
+		readErr := read(r)
+		if readErr == nil {
+			_, _ = io.CopyN(io.Discard, r, maxPadding)
+		}
+		select {
+		case writeErr := <-written:
+			result <- cmp.Or(writeErr, readErr)
+		default:
+			_ = r.Close()
+			result <- readErr
+		}
+	}()
+	return <-result
 }
 
 // maxPadding is more than any tar writer puts after the end of an archive.

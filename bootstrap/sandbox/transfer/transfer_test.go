@@ -5,12 +5,14 @@ package transfer
 import (
 	"archive/tar"
 	"context"
+	"errors"
 	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 )
@@ -62,5 +64,16 @@ func TestOutWritesOnlyWhatWasAskedFor(t *testing.T) {
 				}
 			})
 		}
+	}
+}
+
+func TestPipeLeavesAStuckReaderOnceTheWriterHasFailed(t *testing.T) {
+	failure := errors.New("timed out")
+	err := pipeWithin(time.Millisecond, func(io.Writer) error { return failure }, func(io.Reader) error {
+		<-t.Context().Done()
+		return nil
+	})
+	if !errors.Is(err, failure) {
+		t.Errorf("got %v, want the writer's failure", err)
 	}
 }
