@@ -85,11 +85,13 @@ cross: ## Check that the provider compiles for macOS and Windows
 vulncheck: ## Look for known vulnerabilities; needs Go's online database
 	$(call tool,govulncheck) ./...
 
-docs: ## Generate docs/ from the schemas, templates/ and examples/
+docs: ## Generate docs/ from the schemas, the help texts, templates/ and examples/
+	go run ./test/commanddocs templates/guides/commands.md
 	$(tfplugindocs) generate --provider-name sandfleet
 	go run ./test/moduledocs modules/*/
 
 docs-check: ## Check that docs/ is current and fit for the registry
+	go run ./test/commanddocs -check templates/guides/commands.md
 	$(tfplugindocs) generate --provider-name sandfleet --rendered-website-dir bin/docs >/dev/null
 	@diff -ru docs bin/docs || { echo 'docs/ is out of date: run "make docs"'; exit 1; }
 	$(tfplugindocs) validate --provider-name sandfleet

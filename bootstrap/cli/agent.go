@@ -32,11 +32,11 @@ func uninstallCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "uninstall",
 		Short: "Take everything of sandfleet's off this host",
-		Long: "Ends every sandbox, and removes all that sandfleet has put on this host.\n" +
+		Long: "End every sandbox, and remove all that sandfleet has put on this host.\n" +
 			"It is for a host that was down when it left its pool. For any other, use Terraform.",
 		Args: cobra.NoArgs,
 	}
-	confirmed := cmd.Flags().Bool("yes", false, "go ahead")
+	confirmed := cmd.Flags().Bool("yes", false, "confirm the removal, which cannot be undone")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if os.Geteuid() != 0 {
 			return spec.Fail("uninstall", errors.New("this needs root"), "Use sudo.").With(spec.Denied)

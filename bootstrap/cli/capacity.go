@@ -53,15 +53,15 @@ func capacityCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "capacity [PROFILE]",
 		Short: "Show how many more sandboxes fit on this host",
-		Long: "Shows what sandboxes may use on this host after the pool's reserve, and how many\n" +
+		Long: "Show what sandboxes may use on this host after the pool's reserve, and how many\n" +
 			"more fit: those of a profile, or those of the shape that the flags give.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeFirst(profileNames),
 	}
 	shape := spec.DefaultLimits().Shape
-	cpus := cmd.Flags().Float64("cpus", shape.CPUs(), "CPUs of one sandbox")
-	cmd.Flags().Int64Var(&shape.MemoryMiB, "memory-mib", shape.MemoryMiB, "memory of one sandbox")
-	cmd.Flags().Int64Var(&shape.DiskMiB, "disk-mib", shape.DiskMiB, "disk space of one sandbox")
+	cpus := cmd.Flags().Float64("cpus", shape.CPUs(), "the `number` of CPUs of one sandbox")
+	cmd.Flags().Int64Var(&shape.MemoryMiB, "memory-mib", shape.MemoryMiB, "the memory of one sandbox, in `MiB`")
+	cmd.Flags().Int64Var(&shape.DiskMiB, "disk-mib", shape.DiskMiB, "the disk space of one sandbox, in `MiB`")
 	asJSON := jsonFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		shape.MilliCPUs = spec.MilliCPUs(*cpus)

@@ -56,7 +56,7 @@ func egressLogCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "log [POLICY]",
 		Short:             "Show allowed and refused lookups, connections and requests",
-		Long:              "Show allowed and refused lookups and connections. Anyone but root sees only\nwhat was refused to their own sandboxes.",
+		Long:              "Show allowed and refused lookups, connections and requests. Anyone but root sees\nonly what was refused to their own sandboxes.",
 		Args:              cobra.MaximumNArgs(1),
 		ValidArgsFunction: completeFirst(policyNames),
 	}

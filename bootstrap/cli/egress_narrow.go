@@ -11,9 +11,9 @@ import (
 
 func networkRuleFlags(cmd *cobra.Command, rules *spec.NetworkRules) {
 	cmd.Flags().StringArrayVar(&rules.Allow, "allow", nil,
-		"leave this address, CIDR or `domain` open, if the egress policy does; without --deny, close all others (repeatable)")
+		"keep this `destination` (address, CIDR or domain) open if the egress policy allows it; without --deny, close all others (repeatable)")
 	cmd.Flags().StringArrayVar(&rules.Deny, "deny", nil,
-		"close this address, `CIDR` or domain; "+spec.AnyAddress+" closes everything (repeatable)")
+		"close this `destination` (address, CIDR or domain); "+spec.AnyAddress+" closes everything (repeatable)")
 }
 
 func egressNarrowCommand() *cobra.Command {

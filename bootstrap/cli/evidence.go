@@ -26,8 +26,8 @@ func evidenceCommand() *cobra.Command {
 		Short: "Show what a sandbox did, also after it has ended",
 		Long: `Show the programs that a sandbox started, the files that it opened for writing,
 the connections that it made and the egress verdicts, in order. Its profile must
-have evidence = true. Under Firecracker the host sees only the sandbox's
-lifecycle and its network.`,
+have evidence = true. Only gVisor reports from inside: under another runtime
+it shows the sandbox's life cycle and its network.`,
 		Args:              cobra.ExactArgs(1),
 		ValidArgsFunction: completeFirst(sandboxNames),
 	}

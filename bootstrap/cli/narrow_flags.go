@@ -65,7 +65,7 @@ func labelFlag(cmd *cobra.Command, request *control.Request, usage string) {
 
 func tenantFlag(cmd *cobra.Command, request *control.Request) {
 	// An empty name is refused, since it would stand for all of the caller's rights.
-	cmd.Flags().Func("tenant", "act only for the tenant with this `name`", func(name string) error {
+	cmd.Flags().Func("tenant", "act as the tenant with this `name`, and see only what is theirs", func(name string) error {
 		request.Tenant = name
 		return spec.CheckName(name)
 	})

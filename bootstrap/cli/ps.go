@@ -39,9 +39,10 @@ func reportOf(s control.Sandbox) sandboxReport {
 
 func psCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "ps",
-		Short: "List your sandboxes, or as root everyone's",
-		Args:  cobra.NoArgs,
+		Use:     "ps",
+		Short:   "List your sandboxes, or as root everyone's",
+		Example: "  sandfleet ps --label job=42 --quiet | xargs sandfleet kill",
+		Args:    cobra.NoArgs,
 	}
 	request := control.Request{Op: control.OpList}
 	labelFlag(cmd, &request, "only the sandboxes with a label")

@@ -15,7 +15,7 @@ import (
 
 const exitCodesHelp = `The exit code is the command's own, or:
    64  the command line, or a file of variables, is wrong
-   75  the host is full or draining: try another
+   75  the host is full or draining, or the tenant at its quota: try another host
    77  you may not use this host, or the profile does not allow that --user
   124  --timeout or the profile's max_lifetime ran out
   125  sandfleet failed

@@ -31,7 +31,7 @@ type startFlags struct {
 func (f *startFlags) register(cmd *cobra.Command) {
 	narrowFlags(cmd, &f.request)
 	cmd.Flags().StringVar(&f.name, "name", "", "a `name` to use in place of the ID")
-	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "put a file in the sandbox's memory as "+wire.SecretsDir+"/NAME (`NAME=FILE`, repeatable)")
+	cmd.Flags().StringArrayVar(&f.secrets, "secret", nil, "put a file in the sandbox's memory, as "+wire.SecretsDir+"/NAME (`NAME=FILE`, repeatable)")
 	cmd.Flags().StringArrayVar(&f.credentials, "credential", nil, "have the gateway use this value of a credential for the sandbox, which never sees it (`NAME=FILE`, repeatable)")
 }
 

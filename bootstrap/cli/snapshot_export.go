@@ -33,7 +33,7 @@ processes, mounts or --secret files. The export needs room for one sandbox.`,
 		Args:    cobra.ExactArgs(1),
 	}
 	output := cmd.Flags().StringP("output", "o", "-", "the `file` to write, or - for standard output")
-	maxMiB := cmd.Flags().Uint32("max-mib", image.DefaultMaxMiB, "fail if the files are larger than this")
+	maxMiB := cmd.Flags().Uint32("max-mib", image.DefaultMaxMiB, "fail if the files are larger than this many `MiB`")
 	tenantFlag(cmd, &request)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		request.From = args[0]

@@ -71,7 +71,7 @@ func statusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "status",
 		Short: "Show this host at a glance",
-		Long: "Shows what is on this host, whether it is as Terraform left it, and its load.\n" +
+		Long: "Show what is on this host, whether it is as Terraform left it, and its load.\n" +
 			"The exit code is 1 if anything has drifted, except with --prometheus.",
 		Args: cobra.NoArgs,
 	}
