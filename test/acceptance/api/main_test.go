@@ -15,6 +15,7 @@ import (
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/apitest"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/exampleimage"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/sdktest"
@@ -26,25 +27,19 @@ const (
 	address = "sandfleet_api.test"
 )
 
-// The OpenAI Agents SDK pins e2b 2.31.0, so one environment has both.
-var clientLayer = lab.Layer{Name: "sdks", Packages: []string{"python3-venv", "nodejs", "haproxy", "chromium", "libnss3-tools"}, Script: `
+// clientLayer has Chromium and Playwright from the browser example. The OpenAI
+// Agents SDK pins e2b 2.31.0, so one environment has both.
+var clientLayer = lab.Layer{Name: "sdks", Packages: []string{"haproxy", "libnss3-tools"}, Script: `
 chroot "$ROOT" sh -ec '
-python3 -m venv /opt/newest && /opt/newest/bin/pip install --no-cache-dir e2b e2b-code-interpreter websockets playwright
+python3 -m venv --system-site-packages /opt/newest && /opt/newest/bin/pip install --no-cache-dir e2b e2b-code-interpreter websockets
 python3 -m venv /opt/pinned && /opt/pinned/bin/pip install --no-cache-dir e2b==2.31.0 "openai-agents[e2b]" websockets'
-npm install --prefix "$ROOT/sdk" --ignore-scripts --no-audit --no-fund e2b @e2b/code-interpreter`}.On(lab.Debian13)
+npm install --prefix "$ROOT/sdk" --ignore-scripts --no-audit --no-fund e2b @e2b/code-interpreter`}.On(exampleimage.Layer("browser"))
 
 // hostLayer has what sandboxes mount in place of the example's image.
 var hostLayer = lab.Layer{Name: "interpreter", Packages: []string{"curl", "git", "python3-pip"}, Script: `
 chroot "$ROOT" pip install --no-cache-dir --break-system-packages ` + strings.Join(strings.Fields(read(example+"requirements.txt")), " ")}
 
-func TestMain(m *testing.M) {
-	if os.Geteuid() == 0 && !lab.Entered() {
-		if err := lab.Install(map[string]string{"npm": "npm"}); err != nil {
-			log.Fatal(err)
-		}
-	}
-	harness.Main(m, clientLayer, hostLayer)
-}
+func TestMain(m *testing.M) { harness.Main(m, clientLayer, hostLayer) }
 
 func read(path string) string {
 	text, err := os.ReadFile(path)
