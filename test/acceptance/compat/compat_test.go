@@ -2,10 +2,11 @@
 
 // Package compat holds samples of what each released format stored, and checks
 // that they still open. A sample never changes. For a new format, copy the
-// configurations to a new folder and record it: go test -record formatN.
+// configurations to a new folder and record it: go test -record NAME.
 package compat
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -87,6 +88,7 @@ func TestHostStateGivesAnEmptyPlan(t *testing.T) {
 		data := host.Path("/var/lib/sandfleet")
 		fresh := stored(t, data)
 		fresh[stateFile] = tf.State(t)
+		restoreKeys := hideKeys(fresh)
 		if recording {
 			for name, text := range fresh {
 				write(t, filepath.Join(dir, name), text)
@@ -95,19 +97,22 @@ func TestHostStateGivesAnEmptyPlan(t *testing.T) {
 
 		sample := stored(t, dir)
 		translate := translation(sample, fresh)
-		tf.WriteFile(t, stateFile, translate.Replace(sample[stateFile]))
+		tf.WriteFile(t, stateFile, restoreKeys.Replace(translate.Replace(sample[stateFile])))
 		delete(sample, stateFile)
 		host.Run(t, "cd /var/lib/sandfleet; rm -r records/* egress/policies/*")
 		for name, text := range sample {
-			write(t, filepath.Join(data, name), translate.Replace(text))
+			write(t, filepath.Join(data, name), restoreKeys.Replace(translate.Replace(text)))
 		}
 		host.Run(t, "cd /var/lib/sandfleet/egress/log; chown --reference=. *")
 		host.Reboot(t)
 
 		tf.AssertEmptyPlan(t)
-		for command, want := range map[string]string{
-			"run sample -- cat /greeting": "hello", "egress log": "paste.example.net", "evidence recorded": "nslookup paste.example.net",
-		} {
+		checks := map[string]string{"run sample -- cat /greeting": "hello", "egress log": "paste.example.net", "evidence recorded": "nslookup paste.example.net"}
+		if sample["records/tenant.team.json"] != "" {
+			checks["events"] = `"nslookup"`
+			checks["run sample --tenant team -- sh -c 'echo $TOKEN $(cat note)'"] = "sandfleet-placeholder-sample prepared"
+		}
+		for command, want := range checks {
 			if got := host.Run(t, "sandfleet "+command); !strings.Contains(got, want) {
 				t.Errorf("%s: want %q in:\n%s", command, want, got)
 			}
@@ -117,7 +122,7 @@ func TestHostStateGivesAnEmptyPlan(t *testing.T) {
 	})
 }
 
-// stored returns the files under a folder, without bundles and blobs.
+// stored returns the files under a folder, without bundles, blobs and reserved space.
 func stored(t *testing.T, dir string) map[string]string {
 	t.Helper()
 	files := map[string]string{}
@@ -125,7 +130,7 @@ func stored(t *testing.T, dir string) map[string]string {
 		if name == "images" || name == "blobs" {
 			return fs.SkipDir
 		}
-		if err == nil && entry.Type().IsRegular() && name != "main.tf" {
+		if err == nil && entry.Type().IsRegular() && name != "main.tf" && !strings.HasSuffix(name, ".spare") {
 			files[name] = read(t, filepath.Join(dir, name))
 		}
 		return err
@@ -134,6 +139,23 @@ func stored(t *testing.T, dir string) map[string]string {
 		t.Fatal(err)
 	}
 	return files
+}
+
+var pemBlock = regexp.MustCompile(`-----BEGIN [A-Z ]+-----[^-]+-----END [A-Z ]+-----`)
+
+// hideKeys puts a digest in the place of each key and certificate, and returns
+// what undoes that. So a sample holds no private key and nothing that expires,
+// and translation gives it those of the fresh host.
+func hideKeys(files map[string]string) *strings.Replacer {
+	var pairs []string
+	for name, text := range files {
+		files[name] = pemBlock.ReplaceAllStringFunc(text, func(block string) string {
+			digest := fmt.Sprintf("pem:%x", sha256.Sum256([]byte(block)))
+			pairs = append(pairs, digest, block)
+			return digest
+		})
+	}
+	return strings.NewReplacer(pairs...)
 }
 
 // variable matches what differs between two labs or two builds.
@@ -159,7 +181,8 @@ func translation(sample, fresh map[string]string) *strings.Replacer {
 	return strings.NewReplacer(pairs...)
 }
 
-// leaves returns the strings in a JSON text by their place, or none for other text.
+// leaves returns the strings in a JSON text by their place. A hidden key is
+// one string, and other text has none.
 func leaves(text string) map[string]string {
 	found := map[string]string{}
 	var walk func(place string, value any)
@@ -176,6 +199,9 @@ func leaves(text string) map[string]string {
 				walk(fmt.Sprint(place, ".", i), inner)
 			}
 		}
+	}
+	if strings.HasPrefix(text, "pem:") {
+		return map[string]string{"": text}
 	}
 	var root any
 	_ = json.Unmarshal([]byte(text), &root)
