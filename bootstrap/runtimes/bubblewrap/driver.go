@@ -69,7 +69,8 @@ func arguments(settings spec.Bubblewrap) []string {
 	}
 	return append(args,
 		"--bind", staged(rootDir), "/", "--proc", "/proc", "--dev", "/dev",
-		"--tmpfs", "/sys", "--ro-bind", processors, processors, "--remount-ro", "/sys",
+		// Of /sys, programs get only what tells them the number of processors.
+		"--tmpfs", "/sys", "--dir", path.Dir(processors), "--ro-bind", processors, processors, "--remount-ro", "/sys",
 		// The init comes from the image itself, so that no snapshot's files can replace it.
 		"--tmpfs", own,
 		"--ro-bind", staged(imageDir, wire.InitPath), wire.InitPath,

@@ -63,7 +63,7 @@ has err 'cut short'
 # The whole root comes without the kernel's files. What cannot be read is named, after the rest.
 sandfleet cp copy:/. - | tar -t >names
 has names '^src/build$' '^proc/$'
-lacks names '^(proc|sys)/.'
+lacks names '^proc/.|^sys/.*[^/]$'
 sandfleet exec copy -- sh -c 'mkdir /tmp/part && cd /tmp/part && touch closed later && chmod 0 closed'
 exits 125 sandfleet cp copy:/tmp/part part
 has err 'all but 1 .*/tmp/part/closed: permission denied'

@@ -28,6 +28,7 @@ prints alive sandfleet exec "$one" -- echo alive
 
 # What works in a container works here.
 exits 0 sandfleet exec "$one" -- sh -c 'mv /etc/ssl /moved && chown 7:8 /bin/busybox && test "$(ulimit -n)" -gt 1024'
+prints "$(cat /sys/devices/system/cpu/online)" sandfleet run plain -- cat /sys/devices/system/cpu/online
 exits 0 sandfleet run plain -- sh -c 'httpd -p 80 -h /data && wget -qO- http://localhost/file'
 has out shared
 
