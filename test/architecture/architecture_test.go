@@ -50,11 +50,11 @@ var layers = map[string][]string{
 
 // confined says which parts may import a library.
 var confined = map[string][]string{
-	"github.com/hashicorp/terraform-":                   {".", "provider", "resources"},
-	"golang.org/x/crypto/ssh":                           {"bootstrap/transport"},
-	"github.com/google/nftables":                        {"bootstrap/egress"},
-	"github.com/vishvananda/netlink":                    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host"},
-	"github.com/firecracker-microvm/firecracker-go-sdk": {"bootstrap/runtimes"},
+	"github.com/hashicorp/terraform-":   {".", "provider", "resources"},
+	"golang.org/x/crypto/ssh":           {"bootstrap/transport"},
+	"github.com/google/nftables":        {"bootstrap/egress"},
+	"github.com/vishvananda/netlink":    {"bootstrap/sandbox", "bootstrap/runtimes", "bootstrap/egress", "bootstrap/host"},
+	"github.com/elastic/go-seccomp-bpf": {"resources"}, // its tables are slow to start
 }
 
 func TestImports(t *testing.T) {

@@ -60,7 +60,7 @@ func launch(ctx context.Context, config machine.Config, from machine.Snapshot) (
 		if from.Content == machine.Memory {
 			return vm.call(ctx, loadSnapshotRequest())
 		}
-		return configure(ctx, vm.apiPath(), d)
+		return vm.call(ctx, bootRequests(d)...)
 	})
 	if err == nil {
 		return vm, nil

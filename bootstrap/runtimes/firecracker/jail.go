@@ -11,9 +11,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"time"
 
-	sdk "github.com/firecracker-microvm/firecracker-go-sdk"
 	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/mountns"
@@ -93,19 +93,13 @@ func startJailed(d design) (*microVM, error) {
 }
 
 func jailerCommand(d design, uid int) *exec.Cmd {
-	// Leaving out --no-seccomp keeps the filter on. A NUMA node that does not
-	// exist keeps the SDK from asking the jailer for cgroups, which are the
-	// supervisor's.
-	cmd := sdk.NewJailerCommandBuilder().
-		WithBin(filepath.Join(d.bundle, jailerFile)).
-		WithExecFile(filepath.Join(d.bundle, firecrackerFile)).
-		WithID(d.ID).WithUID(uid).WithGID(uid).WithNumaNode(-1).
-		WithChrootBaseDir(d.Dir).
-		WithNetNS(d.Netns).
-		WithFirecrackerArgs("--api-sock", apiSocket, "--level", "Error").
-		Build(context.Background())
-	// No file can outgrow the scratch disk or a snapshot's memory. The SDK predates this flag.
-	cmd.Args = slices.Insert(cmd.Args, 1, "--resource-limit", fmt.Sprintf("fsize=%d", max(d.Limits.DiskMiB, d.Limits.MemoryMiB)<<20))
+	// Leaving out --no-seccomp keeps the filter on, and cgroups are the supervisor's.
+	cmd := exec.Command(filepath.Join(d.bundle, jailerFile),
+		// No file can outgrow the scratch disk or a snapshot's memory.
+		"--resource-limit", fmt.Sprintf("fsize=%d", max(d.Limits.DiskMiB, d.Limits.MemoryMiB)<<20),
+		"--id", d.ID, "--uid", strconv.Itoa(uid), "--gid", strconv.Itoa(uid), "--exec-file", filepath.Join(d.bundle, firecrackerFile),
+		"--chroot-base-dir", d.Dir, "--netns", d.Netns,
+		"--", "--api-sock", apiSocket, "--level", "Error")
 	cmd.Env = []string{}
 	return cmd
 }

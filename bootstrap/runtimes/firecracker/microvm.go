@@ -50,9 +50,15 @@ func (vm *microVM) watch() {
 
 func (vm *microVM) Stream() io.ReadWriteCloser { return *vm.stream.Load() }
 
-func (vm *microVM) apiPath() string { return descriptorPath(vm.api) }
-
-func (vm *microVM) call(ctx context.Context, r request) error { return r.send(ctx, vm.apiPath()) }
+// call makes the requests in order, up to the first that fails.
+func (vm *microVM) call(ctx context.Context, requests ...request) error {
+	for _, r := range requests {
+		if err := r.send(ctx, descriptorPath(vm.api)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
 
 // release closes our ways into the jail, which keep its tmpfs in memory.
 func (vm *microVM) release() { _, _ = vm.jail.Close(), vm.api.Close() }

@@ -83,10 +83,8 @@ func (vm *microVM) saveMemory(ctx context.Context, dir string) error {
 	}
 	// A pause that no snapshot follows would hang vsock in Firecracker 1.16.0 and
 	// 1.16.1, so neither call is cut short.
-	for _, r := range []request{pauseRequest(), createSnapshotRequest()} {
-		if err := vm.call(context.WithoutCancel(ctx), r); err != nil {
-			return err
-		}
+	if err := vm.call(context.WithoutCancel(ctx), pauseRequest(), createSnapshotRequest()); err != nil {
+		return err
 	}
 	for _, name := range names {
 		// Each clone has a uid of its own. The snapshot's directory keeps others out.
