@@ -14,9 +14,11 @@ import (
 
 func extendCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:               "extend SANDBOX DURATION",
-		Short:             "Give a sandbox more time, within its profile's max_lifetime",
-		Example:           "  sandfleet extend task 1h\n  sandfleet extend task 5m --from-now",
+		Use:   "extend SANDBOX DURATION",
+		Short: "Give a sandbox more time, within its profile's max_lifetime",
+		Long: `Give a sandbox more time, within its profile's max_lifetime. A sandbox starts with
+all of that, unless --lifetime or the API's timeout gave it less.`,
+		Example:           "  sandfleet extend task 10m\n  sandfleet extend task 5m --from-now",
 		Args:              cobra.ExactArgs(2),
 		ValidArgsFunction: completeFirst(sandboxNames),
 	}

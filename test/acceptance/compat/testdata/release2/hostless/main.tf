@@ -63,3 +63,19 @@ resource "sandfleet_api" "all" {
   listen_address  = "192.0.2.11"
   default_profile = sandfleet_sandbox_profile.all.ref
 }
+
+resource "sandfleet_bubblewrap_runtime" "all" {
+  pool             = sandfleet_host_pool.all.ref
+  source           = { amd64 = { url = "https://mirror.example.com/bwrap", checksum = "sha256:${sha256("bwrap")}" } }
+  allow_syscalls   = ["io_uring_setup"]
+  apparmor_profile = "sandbox"
+}
+
+resource "sandfleet_sandbox_profile" "bubblewrap" {
+  pool            = sandfleet_host_pool.all.ref
+  name            = "bubblewrap"
+  runtime         = sandfleet_bubblewrap_runtime.all.ref
+  image           = "image/python@0"
+  evidence        = true
+  evidence_inside = false
+}

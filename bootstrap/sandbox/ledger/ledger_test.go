@@ -1,0 +1,34 @@
+//go:build linux
+
+package ledger
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"testing"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
+	"github.com/sandfleet/terraform-provider-sandfleet/test/layouttest"
+)
+
+// A sandbox outlives an upgrade, so the next daemon reads and rewrites its entry.
+// The sample is that of a sandbox of the API. Never change it.
+func TestStoredEntryOpensWhole(t *testing.T) {
+	layouttest.Root(t)
+	const id ID = "e8fd5647d648"
+	sample, err := os.ReadFile("testdata/format1.json")
+	if err == nil {
+		err = store.WriteFile(id.path(entryFile), sample, 0o600)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	entry, err := Read(id)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got, err := json.Marshal(entry); !bytes.Equal(got, bytes.TrimSpace(sample)) {
+		t.Errorf("the entry was rewritten (%v):\n got %s\nwant %s", err, got, sample)
+	}
+}
