@@ -30,7 +30,9 @@ type fakeHost struct {
 	supervisors map[ledger.ID]*fakeSupervisor
 	// broken makes boots and trials fail.
 	broken error
-	trials int
+	// stuck makes clean-ups fail, and refusal the next save.
+	stuck, refusal error
+	trials         int
 	// peak is the most supervisors that have existed at once.
 	peak   int
 	egress []eventlog.Event
@@ -83,6 +85,9 @@ func (h *fakeHost) egressEvents(_ context.Context, query eventlog.Query, each fu
 func (h *fakeHost) reap(_ context.Context, id ledger.ID) error {
 	if s := h.supervisor(string(id)); s != nil {
 		s.crash()
+	}
+	if err := read(h, &h.stuck); err != nil {
+		return err
 	}
 	return id.Remove()
 }

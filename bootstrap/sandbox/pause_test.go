@@ -3,6 +3,7 @@
 package sandbox
 
 import (
+	"cmp"
 	"os"
 	"path/filepath"
 	"testing"
@@ -19,6 +20,7 @@ func (s *fakeSupervisor) save(conn control.Conn, request control.Save) {
 	pass(&s.host.saves)
 	record, kind := snapshot.Record{Snapshot: request.Snapshot, ForFork: request.ForFork}, snapshot.Saved
 	dir, err := snapshot.Stage(s.entry.ID)
+	s.host.set(func() { err, s.host.refusal = cmp.Or(s.host.refusal, err), nil })
 	if err == nil {
 		err = os.WriteFile(filepath.Join(dir, "memory"), []byte("saved"), 0o600)
 	}
@@ -127,6 +129,42 @@ func TestADeadlineMayPause(t *testing.T) {
 	resume.Lifetime = 2 * time.Hour
 	woken := r.ask(member, resume).Sandboxes[0]
 	equal(r, "its whole lifetime", woken.Deadline.Sub(woken.Started.Add(woken.TimePaused)).Round(time.Second), time.Hour)
+}
+
+func TestADeadlineThatMeetsARefusedIdlePauseStillPauses(t *testing.T) {
+	r := newRig(t)
+	r.profileWith("small", smallProfile(), ledger.Parts{Runtime: spec.Record{Ref: spec.Ref{Kind: spec.KindGVisor}}})
+	request := start("small")
+	request.Lifetime, request.PauseAtDeadline = time.Second, true
+	r.saves.Lock()
+	id := r.create(member, request)
+	deadline := r.info(id).Deadline
+	r.supervisor(id).publish(control.Status{Idle: true})
+	r.eventually("a pause is ordered", func() bool { return len(r.supervisor(id).received(control.OrderSave)) > 0 })
+	// On a slow machine the deadline comes first, and its pause must not be refused.
+	if r.supervisor(id).received(control.OrderSave)[0].Save.Cause == control.PausedWhenIdle {
+		r.set(func() { r.refusal = control.Endf(control.Failed, "in use again").Because(control.ReasonConflict) })
+	}
+	time.Sleep(time.Until(deadline) + 100*time.Millisecond)
+	r.saves.Unlock()
+	r.await(1, paused)
+	equal(r, "the cause", snapshot.Paused.Read(id).Cause, control.PausedAtDeadline)
+}
+
+func TestASandboxWakesAfterItsCleanUpFailed(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.create(member, start("small"))
+	r.exits.Lock()
+	go r.send(member, on(control.OpPause, id))
+	r.eventually("the sandbox is ending", ledger.ID(id).Ending)
+	r.set(func() { r.stuck = os.ErrPermission })
+	r.supervisor(id).crash()
+	r.exits.Unlock()
+	r.await(1, paused)
+	r.denied(member, on(control.OpResume, id), "", "stays paused")
+	r.set(func() { r.stuck = nil })
+	equal(r, "its state", r.ask(member, on(control.OpResume, id)).Sandboxes[0].State, control.Running)
 }
 
 func TestSnapshotsAreTheirTenantsAndWithinItsQuota(t *testing.T) {
