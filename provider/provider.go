@@ -41,7 +41,7 @@ func (p *Provider) Schema(_ context.Context, _ provider.SchemaRequest, resp *pro
 	attributes["registry_auth"] = registryAuthAttribute()
 	attributes["proxy_password"] = proxyPasswordAttribute()
 	resp.Schema = schema.Schema{
-		MarkdownDescription: "Turns Linux machines that you can reach over SSH into a fleet that runs untrusted code in gVisor or Firecracker.",
+		MarkdownDescription: "Turns Linux machines that you can reach over SSH into a fleet that runs untrusted code in gVisor or Firecracker, and trusted code in bubblewrap.",
 		Attributes:          attributes,
 	}
 }

@@ -41,7 +41,7 @@ func bubblewrapAttributes() map[string]schema.Attribute {
 		"source": artifactsAttribute("The program `bwrap`, which must be static or find its libraries on the host. Defaults to the one that the host has installed."),
 		"allow_syscalls": schema.SetAttribute{Optional: true, ElementType: types.StringType,
 			Validators:          []validator.Set{setvalidator.NoNullValues(), setvalidator.ValueStringsAre(checked(checkSyscall)...)},
-			MarkdownDescription: "System calls to allow beside the usual ones, such as `io_uring_setup`. Each opens more of the host's kernel."},
+			MarkdownDescription: "System calls to allow beside the usual ones, such as `perf_event_open`. Each opens more of the host's kernel."},
 		"apparmor_profile": schema.StringAttribute{Optional: true,
 			Validators:          append(parsed(parseAppArmorProfile), stringvalidator.ConflictsWith(path.MatchRoot("selinux"))),
 			MarkdownDescription: "An AppArmor profile, loaded on the hosts, that confines every command."},
@@ -58,7 +58,7 @@ func checkSyscall(name string) error {
 		return fmt.Errorf("%s cannot be allowed any further, since the filter's other rules rest on it: take it out", name)
 	}
 	if len(syscallNumbers([]string{name})) == 0 {
-		return fmt.Errorf(`%q is not a system call of Linux: write its name as syscalls(2) does, such as "io_uring_setup"`, name)
+		return fmt.Errorf(`%q is not a system call of Linux: write its name as syscalls(2) does, such as "perf_event_open"`, name)
 	}
 	return nil
 }
@@ -105,7 +105,14 @@ type selinuxModel struct {
 	File    string `tfsdk:"file_label"`
 }
 
-func (m *bubblewrapModel) Plan(s *step, _ *bubblewrapModel) any { return bubblewrapIdentity(m.spec(s)) }
+func (m *bubblewrapModel) Plan(s *step, prior *bubblewrapModel) any {
+	const ioURing = "io_uring_setup"
+	if slices.Contains(m.Syscalls, ioURing) && !slices.Contains(or(prior, bubblewrapModel{}).Syscalls, ioURing) {
+		s.diags.AddAttributeWarning(path.Root("allow_syscalls"), "io_uring gets round the system call filter",
+			"Through it a sandbox can open any kind of socket, such as a vsock to the host's hypervisor, which no egress policy sees.")
+	}
+	return bubblewrapIdentity(m.spec(s))
+}
 
 func (m *bubblewrapModel) Goal(s *step, _ *bubblewrapModel) (fleet.Goal, error) {
 	want := m.spec(s)

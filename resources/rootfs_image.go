@@ -29,7 +29,7 @@ func newRootfsImage() resource.Resource {
 	return &member[imageModel, *imageModel]{
 		kind:     spec.KindImage,
 		typeName: "rootfs_image",
-		description: "A root filesystem made from a container image, for gVisor and Firecracker alike. " +
+		description: "A root filesystem made from a container image, for every runtime. " +
 			"Each host builds it for its own architecture, and the same input gives the same bytes on all of them.",
 		attributes: imageAttributes,
 	}

@@ -18,7 +18,7 @@ import (
 func confine(kernel wire.SharedKernel) error {
 	if profile := kernel.AppArmorProfile; profile != "" {
 		if err := os.WriteFile("/proc/thread-self/attr/apparmor/exec", []byte("exec "+profile), 0); err != nil {
-			return fmt.Errorf("the AppArmor profile %q cannot be used: load it on the host with apparmor_parser: %w", profile, err)
+			return fmt.Errorf("use the AppArmor profile %q: %w", profile, err)
 		}
 	}
 	if label := kernel.SELinuxLabel; label != "" {

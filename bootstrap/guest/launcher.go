@@ -5,6 +5,7 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"slices"
 	"syscall"
@@ -29,10 +30,12 @@ type launcher struct {
 	children *reaper
 	system   syscall.SysProcAttr
 	thread   chan func()
+	// sharesMemory says that the init and the workload are under one memory limit of a Linux kernel.
+	sharesMemory bool
 }
 
 func newLauncher(children *reaper, limits *limits, setup wire.Setup) (*launcher, error) {
-	l := &launcher{children: children, thread: make(chan func())}
+	l := &launcher{children: children, thread: make(chan func()), sharesMemory: limits.kind == wire.CgroupHost}
 	go func() {
 		runtime.LockOSThread() // for good: no other goroutine may run confined
 		for job := range l.thread {
@@ -55,11 +58,19 @@ func newLauncher(children *reaper, limits *limits, setup wire.Setup) (*launcher,
 
 func (l *launcher) start(p program) (started *child, err error) {
 	err = l.onThread(func() (err error) {
+		if l.sharesMemory {
+			// The child inherits this, so at the limit the kernel kills it before the init.
+			setOOMScore("1000")
+			defer setOOMScore("0")
+		}
 		started, err = p.start(l.children, l.system)
 		return err
 	})
 	return started, err
 }
+
+// setOOMScore is best effort: without it the largest process dies, which is seldom the init.
+func setOOMScore(score string) { _ = os.WriteFile("/proc/self/oom_score_adj", []byte(score), 0) }
 
 func (l *launcher) onThread(job func() error) error {
 	done := make(chan error)

@@ -25,11 +25,12 @@ func testBubblewrap(t *testing.T, host *vm.Host, tf *harness.Workspace) {
 	tf.WriteFile(t, "bubblewrap.tf", strings.NewReplacer("pool.test.ref", "pool.this.ref", "image.test.ref", "image.this.ref").Replace(blocks))
 	const wanted = "-target=sandfleet_sandbox_profile.light"
 
-	refused := tf.Run(t, "apply", "-auto-approve", wanted)
-	if refused.AssertSays(t, `the AppArmor profile "sandbox" cannot be used`); refused.Code == 0 {
-		t.Error("the apply succeeded without the profile")
+	load := func(flags string) {
+		target.Script(t, "apparmor_parser --replace --skip-cache "+flags+" <<'END'\n"+string(profile)+"END")
 	}
-	target.Script(t, "apparmor_parser --replace --skip-cache <<'END'\n"+string(profile)+"END")
+	load("--complain")
+	tf.Run(t, "apply", "-auto-approve", wanted).AssertSays(t, `AppArmor does not enforce a profile "sandbox"`)
+	load("")
 	tf.Apply(t, wanted)
 	target.Script(t, `
 		exits 1 sandfleet run light -- sh -c 'cat /proc/self/attr/current; ls -l /proc/cmdline; cat /proc/cmdline'

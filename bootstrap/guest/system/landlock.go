@@ -10,9 +10,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// The versions of Landlock that first let a file move between directories, and
-// that first kept signals and abstract sockets within a domain.
-const landlockWithMoves, landlockWithScopes = 2, 6
+// The versions of Landlock that first let a file move between directories, that
+// first judged truncation, and that first kept signals and abstract sockets within a domain.
+const landlockWithMoves, landlockWithTruncation, landlockWithScopes = 2, 3, 6
 
 // LandlockVersion fails if the kernel's Landlock is missing or too old.
 func LandlockVersion() (int, error) {
@@ -37,7 +37,10 @@ func Landlock() error {
 	if err != nil {
 		return err
 	}
-	const everyRight = unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1
+	everyRight := uint64(unix.LANDLOCK_ACCESS_FS_REFER<<1 - 1)
+	if version >= landlockWithTruncation {
+		everyRight |= unix.LANDLOCK_ACCESS_FS_TRUNCATE
+	}
 	handled := unix.LandlockRulesetAttr{Handled_access_fs: everyRight}
 	if version >= landlockWithScopes {
 		handled.Scoped = unix.LANDLOCK_SCOPE_SIGNAL | unix.LANDLOCK_SCOPE_ABSTRACT_UNIX_SOCKET

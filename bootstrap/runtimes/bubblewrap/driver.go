@@ -68,7 +68,7 @@ func arguments(settings spec.Bubblewrap) []string {
 		args = append(args, "--file-label", settings.SELinux.File)
 	}
 	return append(args,
-		"--bind", staged(rootDir), "/", "--proc", "/proc", "--dev", "/dev",
+		"--bind", staged(rootDir), "/", "--proc", "/proc", "--dev", "/dev", "--bind", staged(memoryDir), "/dev/shm",
 		// Of /sys, programs get only what tells them the number of processors.
 		"--tmpfs", "/sys", "--dir", path.Dir(processors), "--ro-bind", processors, processors, "--remount-ro", "/sys",
 		// The init comes from the image itself, so that no snapshot's files can replace it.

@@ -55,8 +55,8 @@ func openIn(dir *os.File, name string, flags int) (*os.File, error) {
 	return os.OpenFile(filepath.Join(pathOf(dir), name), flags, 0)
 }
 
-func openLoop(devices *os.File, number int) (loop, error) {
-	device, err := openIn(devices, fmt.Sprint("loop", number), os.O_RDWR)
+func openLoop(devices *os.File, number, mode int) (loop, error) {
+	device, err := openIn(devices, fmt.Sprint("loop", number), mode)
 	return loop{device, number}, err
 }
 
@@ -78,10 +78,12 @@ func attach(devices *os.File, path string, mode int, flags uint32) (loop, error)
 		if err != nil {
 			return loop{}, err
 		}
-		device, err := openLoop(devices, number)
+		device, err := openLoop(devices, number, os.O_RDWR)
 		if err == nil {
 			if err = unix.IoctlLoopConfigure(int(device.Fd()), settings); err == nil {
-				return device, nil
+				// Some kernels refuse to mount a device that is open for writing.
+				defer device.Close()
+				return openLoop(devices, number, os.O_RDONLY)
 			}
 			_ = device.Close()
 		}

@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +27,7 @@ const (
 	diskDir     = "disk"
 	rootDir     = "root"
 	sharesDir   = "shares"
+	memoryDir   = "shm"
 	procDir     = "proc"
 )
 
@@ -36,7 +36,7 @@ func staged(names ...string) string {
 }
 
 // setStage mounts the stage, with everything but the root filesystem.
-func setStage(config machine.Config) error {
+func setStage(config machine.Config, labels *spec.SELinuxLabels) error {
 	unix.Umask(0o022) // this thread's alone, as its mount namespace is
 	if err := system.Mount("stage", staged(), "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "mode=0755"); err != nil {
 		return err
@@ -44,6 +44,10 @@ func setStage(config machine.Config) error {
 	// A user namespace may mount /proc only where one is mounted with nothing
 	// hidden, which hardened hosts and containers lack.
 	if err := system.Mount("proc", staged(procDir), "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""); err != nil {
+		return err
+	}
+	// Killing a process frees none of /dev/shm, so it must not hold all of the memory limit.
+	if err := mountAt(staged(memoryDir), nil, "tmpfs", labelled(labels, "mode=1777", fmt.Sprintf("size=%dm", config.Limits.MemoryMiB/2))...); err != nil {
 		return err
 	}
 	if err := errors.Join(os.Mkdir(staged(sharesDir), 0o755), show(config.Runtime.Outputs[outputProgram], staged(programFile))); err != nil {
@@ -83,20 +87,14 @@ const inert = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV | unix.MOUNT_ATTR_N
 // mountRoot lays the scratch disk over the image, and returns the disk's top
 // directory. Both hold the owners that the sandbox sees, and are mapped to the
 // IDs of the user namespace of pid. So a snapshot fits any range of IDs.
-func mountRoot(d disks, pid int, ids syscall.SysProcIDMap, labels *spec.SELinuxLabels) (*os.File, error) {
+func mountRoot(d disks, pid int, labels *spec.SELinuxLabels) (*os.File, error) {
 	users, err := os.Open(fmt.Sprintf("/proc/%d/ns/user", pid))
 	if err != nil {
 		return nil, err
 	}
 	defer users.Close()
-	// The overlay does its own work as the user who mounted it, who must be one
-	// that the disk's mapping knows, and must keep root's capabilities.
-	const keepCapabilities = 1 << 2 // SECBIT_NO_SETUID_FIXUP
 	upper, work := staged(diskDir, "upper"), staged(diskDir, "work")
-	overlay := []string{"lowerdir=" + staged(imageDir), "upperdir=" + upper, "workdir=" + work, "redirect_dir=on", "metacopy=off", "index=off"}
-	if labels != nil {
-		overlay = append(overlay, "context="+labels.File)
-	}
+	overlay := labelled(labels, "lowerdir="+staged(imageDir), "upperdir="+upper, "workdir="+work, "redirect_dir=on", "metacopy=off", "index=off")
 	for _, step := range []func() error{
 		func() error {
 			return mountAt(staged(imageDir), users, "ext4", "source="+pathOf(d.image.File), "ro", "norecovery")
@@ -105,8 +103,6 @@ func mountRoot(d disks, pid int, ids syscall.SysProcIDMap, labels *spec.SELinuxL
 		func() error {
 			return mountAt(staged(diskDir), users, "ext4", "source="+pathOf(d.scratch.File), "nobarrier", "noinit_itable")
 		},
-		func() error { return unix.Prctl(unix.PR_SET_SECUREBITS, keepCapabilities, 0, 0, 0) },
-		func() error { return errors.Join(unix.Setfsuid(ids.HostID), unix.Setfsgid(ids.HostID)) },
 		func() error { return errors.Join(os.MkdirAll(upper, 0o755), os.MkdirAll(work, 0o755)) },
 		func() error { return mountAt(staged(rootDir), nil, "overlay", overlay...) },
 	} {
@@ -115,6 +111,14 @@ func mountRoot(d disks, pid int, ids syscall.SysProcIDMap, labels *spec.SELinuxL
 		}
 	}
 	return os.Open(staged(diskDir))
+}
+
+// labelled adds to a filesystem's options the SELinux label of its files, if there is one.
+func labelled(labels *spec.SELinuxLabels, options ...string) []string {
+	if labels == nil {
+		return options
+	}
+	return append(options, "context="+labels.File)
 }
 
 // mountAt mounts a filesystem on a new directory, with the IDs of a user namespace if one is given.

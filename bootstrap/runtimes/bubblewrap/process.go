@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"runtime"
@@ -74,7 +75,10 @@ func (p *process) prepareAndStart(guest *os.File) error {
 	p.diskNumber = disks.scratch.number
 	ids, err := idsFor(disks.scratch)
 	if err == nil {
-		err = errors.Join(setStage(p.config), joinNetwork(p.config.Netns, ids))
+		err = errors.Join(setStage(p.config, p.settings.SELinux), joinNetwork(p.config.Netns, ids))
+	}
+	if err == nil {
+		err = actAs(ids.HostID)
 	}
 	if err != nil {
 		return err
@@ -85,7 +89,7 @@ func (p *process) prepareAndStart(guest *os.File) error {
 	}
 	defer gate.Close()
 	if err = raiseFileLimit(p.cmd.Process.Pid); err == nil {
-		p.disk, err = mountRoot(disks, p.cmd.Process.Pid, ids, p.settings.SELinux)
+		p.disk, err = mountRoot(disks, p.cmd.Process.Pid, p.settings.SELinux)
 	}
 	if err != nil {
 		p.Kill()
@@ -140,6 +144,22 @@ func joinNetwork(path string, ids syscall.SysProcIDMap) error {
 	return errors.Join(
 		os.WriteFile("/proc/sys/net/ipv4/ip_unprivileged_port_start", []byte("0"), 0),
 		os.WriteFile("/proc/sys/net/ipv4/ping_group_range", fmt.Appendf(nil, "%d %d", ids.HostID, ids.HostID+ids.Size-1), 0))
+}
+
+// actAs gives the thread the sandbox's first ID, and leaves it root's capabilities.
+// The kernel charges what a user namespace uses, such as inotify watches, to the
+// user who made it. And an overlay does its own work as the user who mounted it,
+// who must be one that the scratch disk's mapping knows.
+func actAs(id int) error {
+	const keepCapabilities, unchanged = 1 << 2, math.MaxUint32 // the first is SECBIT_NO_SETUID_FIXUP
+	if err := errors.Join(unix.Prctl(unix.PR_SET_SECUREBITS, keepCapabilities, 0, 0, 0), unix.Setfsgid(id)); err != nil {
+		return err
+	}
+	// Package unix would change every thread.
+	if _, _, errno := unix.RawSyscall(unix.SYS_SETRESUID, unchanged, uintptr(id), uintptr(id)); errno != 0 {
+		return fmt.Errorf("take the user ID %d: %w", id, errno)
+	}
+	return nil
 }
 
 // raiseFileLimit lifts systemd's soft limit of 1024 open files, which builds run into.

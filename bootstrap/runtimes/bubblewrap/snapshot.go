@@ -102,7 +102,7 @@ func (Driver) Clean(config machine.Config) error {
 		return err
 	}
 	defer devices.Close()
-	device, err := openLoop(devices, number)
+	device, err := openLoop(devices, number, os.O_RDONLY)
 	if err != nil {
 		return nil //nolint:nilerr // the device has gone
 	}

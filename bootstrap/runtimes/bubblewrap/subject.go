@@ -5,9 +5,11 @@ package bubblewrap
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/system"
@@ -102,10 +104,12 @@ func install(ctx context.Context, job *subject.Job, settings spec.Bubblewrap) (s
 // checkHost names the layers that the host lacks, where that shows without a sandbox.
 func checkHost(settings spec.Bubblewrap) error {
 	const step = "check the host for bubblewrap"
-	holds := func(file, value string) bool {
+	holds := func(file, line string) bool {
 		text, _ := os.ReadFile(file)
-		return strings.TrimSpace(string(text)) == value
+		return slices.Contains(strings.Split(string(text), "\n"), line)
 	}
+	const profiles = "/sys/kernel/security/apparmor/profiles"
+	profile := settings.AppArmorProfile
 	if _, err := system.LandlockVersion(); err != nil {
 		return spec.Fail(step, err, "The host needs Linux 5.19 or later, with landlock in the kernel's lsm= list. Or use sandfleet_gvisor_runtime.")
 	}
@@ -113,8 +117,9 @@ func checkHost(settings spec.Bubblewrap) error {
 	case holds("/proc/sys/user/max_user_namespaces", "0"):
 		return spec.Fail(step, errors.New("user namespaces are turned off: user.max_user_namespaces is 0"),
 			"Set it to 10000 or more in /etc/sysctl.d, and run `sysctl --system`.")
-	case settings.AppArmorProfile != "" && !holds("/sys/module/apparmor/parameters/enabled", "Y"):
-		return spec.Fail(step, errors.New("AppArmor is not enabled"), "Enable it, or keep this runtime off the host with a selector.")
+	case profile != "" && !holds(profiles, profile+" (enforce)") && !holds(profiles, profile+" (kill)"):
+		return spec.Fail(step, fmt.Errorf("AppArmor does not enforce a profile %q", profile),
+			"Load it with apparmor_parser, not in complain mode, or keep this runtime off the host with a selector.")
 	case settings.SELinux != nil && !holds("/sys/fs/selinux/enforce", "1"):
 		return spec.Fail(step, errors.New("SELinux is not enforcing"), "Run `setenforce 1`, or keep this runtime off the host with a selector.")
 	}

@@ -109,6 +109,8 @@ func (s *supervisor) run(ctx context.Context, c caller, command wire.Command, st
 	if damaged {
 		// The kernel killed some part of the runtime, so the rest cannot be trusted to work.
 		s.end(s.guest.outOfMemory())
+	} else if err == nil {
+		s.guest.survivedKills.Store(after.OOMKills)
 	}
 	if damaged || result.Outcome == control.OutOfMemory {
 		result = s.guest.outOfMemory()

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
@@ -44,6 +45,8 @@ type guest struct {
 	machine   machine.Machine
 	client    *wire.Client
 
+	// survivedKills counts the kills for memory that ended only a command.
+	survivedKills atomic.Uint64
 	// exitErr may be read once exited is closed.
 	exited  chan struct{}
 	exitErr error
@@ -189,7 +192,7 @@ func (g *guest) waitForDeath() *control.Result {
 
 // blameMemory replaces err if the host's kernel has enforced the memory limit.
 func (g *guest) blameMemory(err error) error {
-	if g.enclosure.Usage().OOMKills > 0 {
+	if g.enclosure.Usage().OOMKills > g.survivedKills.Load() {
 		return g.outOfMemory()
 	}
 	return err

@@ -134,11 +134,11 @@ func TestLifeCycle(t *testing.T) {
 func TestPlanErrors(t *testing.T) {
 	t.Parallel()
 	tf := harness.New(t, harness.Provider(t), harness.PoolOf([]string{`a = { address = "192.0.2.250" }`}, "trust_on_first_use = true"), harness.Image(t))
-	tf.WriteFile(t, "wrong.tf", harness.Bubblewrap()+
+	tf.WriteFile(t, "wrong.tf", harness.Bubblewrap(`allow_syscalls = ["io_uring_setup"]`)+
 		harness.NamedProfile("idle", address, `idle = { pause_after = "5m" }`)+
 		harness.NamedProfile("evidence", address, "evidence = true")+
 		harness.NamedProfile("unrecorded", address, "evidence_inside = true"))
-	tf.PlanFails(t, "bubblewrap cannot save a running sandbox", "Set evidence_inside = false", "Set evidence = true as well")
+	tf.PlanFails(t, "bubblewrap cannot save a running sandbox", "Set evidence_inside = false", "Set evidence = true as well", "io_uring gets round")
 
 	tf.WriteFile(t, "wrong.tf", harness.Bubblewrap(`allow_syscalls = ["io_uring", "clone3"]`, `apparmor_profile = "unconfined"`,
 		`selinux = { process_label = "container_t", file_label = "u:r:t" }`))

@@ -15,5 +15,5 @@ eventually not test -e "/run/sandfleet/sandboxes/$box"
 eventually not attached
 
 # In a container with cgroup v1, systemd is not told when a unit that it has given up on empties.
-find /sys/fs/cgroup -depth -type d -path "*$box*" -delete
-gone "$box"
+eventually find /sys/fs/cgroup -depth -type d -path "*$box*" -delete
+eventually gone "$box"

@@ -36,3 +36,11 @@ has out shared
 sandfleet snapshot create "$one" --name moved --files-only >/dev/null
 prints 7:8 sandfleet run bare --from moved -- stat -c %u:%g /bin/busybox
 sandfleet snapshot rm moved
+
+# Neither /dev/shm nor many small processes take the init with them.
+refused 'dd if=/dev/zero of=/dev/shm/large bs=1M' 'No space left'
+prints $'1000\n0' sandfleet exec "$one" -- cat /proc/self/oom_score_adj /proc/1/oom_score_adj
+
+# The kernel charges a user namespace's watches to its owner, who must not be the host's root.
+perl -e 'open my $ns, "<", $ARGV[0] or die; ioctl $ns, 0xb704, my $uid = "0000" or die; print unpack "L", $uid' "${process%cgroup}ns/user" >owner
+prints "$(first_id "$one")" cat owner
