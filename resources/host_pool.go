@@ -131,7 +131,7 @@ func (r *hostPool) Update(ctx context.Context, req resource.UpdateRequest, resp 
 	r.shared.Fleet.Finish(ctx, pool, names)
 	// Keep the departing hosts until some other host is ready: they may be the only ones that work.
 	if memory.Leaving = memory.departures(before, pool); !diags.HasError() && (len(pool.Hosts) == 0 || countSettled(m.Status) > 0) {
-		memory.Leaving = r.cleanDeparted(ctx, pool, memory.Leaving, memory.Imported, diags)
+		memory.Leaving = r.cleanDeparted(ctx, fleet.Membership{Pool: pool, Adopt: memory.Imported, SparePods: true}, memory.Leaving, diags)
 	}
 	memory.Imported = memory.Imported && countSettled(m.Status) < len(pool.Hosts)
 
@@ -206,7 +206,7 @@ func (r *hostPool) Delete(ctx context.Context, req resource.DeleteRequest, resp 
 	memory := loadPoolMemory(ctx, req.Private, diags)
 	members := m.membership(ctx, memory, diags)
 	members.DrainTimeout = 0
-	r.cleanDeparted(ctx, fleet.Pool{UID: members.UID, Name: members.Name}, memory.Leaving, memory.Imported, diags)
+	r.cleanDeparted(ctx, fleet.Membership{Pool: fleet.Pool{UID: members.UID, Name: members.Name}, Adopt: memory.Imported}, memory.Leaving, diags)
 	if left := r.shared.Fleet.Leave(ctx, members, fleet.Pool{}); !removalFailed(ctx, members.Pool, m.label(), left, diags) {
 		warnForgotten(members.Pool, left, diags)
 	}

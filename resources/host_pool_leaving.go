@@ -69,11 +69,13 @@ func (m poolMemory) departures(before, now fleet.Pool) []departure {
 
 // cleanDeparted cleans the hosts that have left a pool, and returns those that have to
 // wait for a later apply. A host that cannot be cleaned is forgotten.
-func (r *hostPool) cleanDeparted(ctx context.Context, pool fleet.Pool, leaving []departure, adopt bool, diags *diag.Diagnostics) (waiting []departure) {
-	f, results := r.shared.Fleet, make([]fleet.Failures, len(leaving))
+func (r *hostPool) cleanDeparted(ctx context.Context, staying fleet.Membership, leaving []departure, diags *diag.Diagnostics) (waiting []departure) {
+	f, pool, results := r.shared.Fleet, staying.Pool, make([]fleet.Failures, len(leaving))
 	var wg sync.WaitGroup
 	for i, d := range leaving {
-		wg.Go(func() { results[i] = f.Leave(ctx, fleet.Membership{Pool: d.pool(pool), Adopt: adopt}, pool) })
+		departing := staying
+		departing.Pool = d.pool(pool)
+		wg.Go(func() { results[i] = f.Leave(ctx, departing, pool) })
 	}
 	wg.Wait()
 	// A refused login is blamed on the host only if the same credentials work on another.
@@ -84,7 +86,7 @@ func (r *hostPool) cleanDeparted(ctx context.Context, pool fleet.Pool, leaving [
 		case failure == nil:
 		case failure.Code == spec.Waiting:
 			waiting = append(waiting, d)
-		case failure.Code == spec.Busy || failure.Code == spec.TooNew || ctx.Err() != nil,
+		case failure.Code == spec.Busy || failure.Code == spec.TooNew || failure.Code == spec.HasPods || ctx.Err() != nil,
 			failure.Code == spec.Denied && len(pool.Hosts) > 0 && !credentialsWork():
 			retried[d.Name], waiting = failure, append(waiting, d)
 		default:

@@ -120,7 +120,7 @@ func rolloutAttribute() schema.Attribute {
 				MarkdownDescription: fmt.Sprintf("Share of the hosts that change at once. Defaults to `%d`.", defaultBatchPercent)},
 			"max_failed_hosts": amountAttribute("How many hosts may fail in one apply with only a warning. One more stops the rollout.", 0, 0),
 			"drain_timeout": schema.StringAttribute{Optional: true, Validators: parsed(spec.ParseDuration),
-				MarkdownDescription: "How long a host that is removed from the pool waits for its running sandboxes. A destroy does not wait. Defaults to `1m`."},
+				MarkdownDescription: "How long a host that is removed from the pool waits for its running sandboxes. It waits as long for pods on gVisor, and stays if some are left. A destroy does not wait. Defaults to `1m`."},
 		},
 	}
 }

@@ -35,6 +35,7 @@ func NewReconciler() *reconcile.Reconciler {
 		}),
 		StopSandboxes:  sandbox.StopAll,
 		StopContainers: containers.StopAll,
+		RunningPods:    containers.RunningPods,
 		Load:           providerapi.Daemon().Load,
 	}
 }

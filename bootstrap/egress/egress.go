@@ -41,7 +41,7 @@ const (
 
 var idPattern = regexp.MustCompile(`^\w[\w.-]*$`)
 
-// Attachment is a namespace under a policy. Callers set ID, Policy and Netns.
+// Attachment is a namespace under a policy. Callers set ID, Policy, Netns and, for a pod, ClusterDNS.
 type Attachment = gateway.Attachment
 
 // ProbeAddress is a listener in the gateway that accepts TCP connections from
@@ -60,7 +60,7 @@ func Attach(ctx context.Context, a Attachment) (netns.Link, error) {
 	if err != nil {
 		return netns.Link{}, spec.Fail("reach the egress gateway", err, "See why with `systemctl status "+Unit+"`, or apply again.")
 	}
-	attached, err := theGateway().Attach(a.ID, a.Policy, a.Netns)
+	attached, err := theGateway().Attach(a)
 	if err != nil {
 		return netns.Link{}, spec.Fail("attach "+a.Netns, err, "")
 	}

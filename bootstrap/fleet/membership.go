@@ -17,6 +17,8 @@ type Membership struct {
 	Adopt bool
 	// Orphans are the tokens of destroyed resources that some host still has.
 	Orphans []string
+	// SparePods keeps a host from leaving while it runs pods on gVisor.
+	SparePods bool
 }
 
 func (m Membership) orphansIn(report *spec.Report) []spec.Object {
@@ -150,7 +152,7 @@ func (f *Fleet) otherNameOf(ctx context.Context, pool Pool, h *Host) (string, er
 // under another address. While that cannot be told, because the address that may
 // be its new one does not answer, its failure has the code Waiting.
 func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying Pool) Failures {
-	removal := spec.Removal{Kind: spec.KindPool, Token: leaving.UID, Grace: leaving.DrainTimeout}
+	removal := spec.Removal{Kind: spec.KindPool, Token: leaving.UID, Grace: leaving.DrainTimeout, SparePods: leaving.SparePods}
 	if leaving.Adopt {
 		removal.Adopt = leaving.Name
 	}
@@ -176,6 +178,12 @@ func (f *Fleet) Leave(ctx context.Context, leaving Membership, staying Pool) Fai
 			return other != nil && other.Boot == h.Seen().Boot
 		}) {
 			return nil
+		}
+		// An older agent would ignore SparePods.
+		if leaving.SparePods && h.Seen().Agent != "" && slices.ContainsFunc(h.Seen().Objects, func(o spec.Object) bool { return o.Kind == spec.KindGVisor }) {
+			if err := h.deliverUnlessInstalled(ctx); err != nil {
+				return err
+			}
 		}
 		h.log(ctx, "leaving the pool")
 		_, err = h.change(ctx, spec.PathRemove, removal)

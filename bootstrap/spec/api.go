@@ -100,6 +100,8 @@ type Removal struct {
 	Adopt string `json:"adopt,omitempty"`
 	// Grace is how long a host that leaves its pool waits for running sandboxes.
 	Grace time.Duration `json:"grace_ns,omitempty"`
+	// SparePods has the host wait as long for its pods, and then refuse to leave.
+	SparePods bool `json:"spare_pods,omitempty"`
 }
 
 // Question asks a subject to look something up from the host's side of the

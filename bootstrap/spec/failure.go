@@ -17,6 +17,7 @@ const (
 	NoAgent     Code = "no_agent"    // the agent is absent, or does not run
 	Busy        Code = "busy"        // another apply holds the host
 	Waiting     Code = "waiting"     // the host lacks a resource that this one needs
+	HasPods     Code = "has_pods"    // the host cannot leave its pool without killing pods
 	Foreign     Code = "foreign"     // the host belongs to another pool
 	TooNew      Code = "too_new"     // the host's state has a newer format
 )

@@ -2,6 +2,7 @@ package spec
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 )
 
@@ -39,6 +40,24 @@ type Registration struct {
 	// Policy names an egress policy. Without one, containers keep the network
 	// that the engine gives them.
 	Policy string `json:"policy,omitempty"`
+	// Ingress lists who may connect to containerd's pods under Policy, besides their node.
+	Ingress []netip.Prefix `json:"ingress_cidrs,omitempty"`
+	// ClusterDomain is empty for DefaultClusterDomain.
+	ClusterDomain string `json:"cluster_domain,omitempty"`
+	// RequireRunning fails a host whose engine is stopped, and so cannot be proved.
+	RequireRunning bool `json:"require_running,omitempty"`
+}
+
+// DefaultClusterDomain ends the names of a cluster's services.
+const DefaultClusterDomain = "cluster.local"
+
+// ListPods names the first few of some pods.
+func ListPods(names []string) string {
+	const shown = 5
+	if len(names) > shown {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:shown], ", "), len(names)-shown)
+	}
+	return strings.Join(names, ", ")
 }
 
 // CheckRuntimeName accepts a name for gVisor in an engine. Taking one of the

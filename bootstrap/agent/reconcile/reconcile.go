@@ -32,6 +32,8 @@ type Reconciler struct {
 	// StopContainers does the same for those of Docker and the like. If it fails,
 	// they may still need their runtime and their policy.
 	StopContainers func(context.Context) error
+	// RunningPods names the pods that StopContainers would kill.
+	RunningPods func(context.Context) []string
 	// Load asks the daemon what the sandboxes are doing.
 	Load func(context.Context) (spec.Load, error)
 

@@ -41,6 +41,11 @@ func (r *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress 
 		if err == nil && pool.Token != removal.Token && pool.Name != removal.Adopt {
 			return nil
 		}
+		if removal.SparePods {
+			if err := r.awaitPods(ctx, removal.Grace, progress); err != nil {
+				return err
+			}
+		}
 		if err == nil && removal.Grace > 0 {
 			r.drain(ctx, pool, removal.Grace, progress)
 		}
@@ -64,6 +69,27 @@ func (r *Reconciler) removeWhere(ctx context.Context, match func(spec.Record) bo
 		}
 	}
 	return errors.Join(problems...)
+}
+
+// awaitPods gives the host's pods time to end, and fails if some are left. It
+// changes nothing: only the cluster can move them, or keep new ones away.
+func (r *Reconciler) awaitPods(ctx context.Context, grace time.Duration, progress Progress) error {
+	deadline := time.Now().Add(grace)
+	for announced := false; ; announced = true {
+		pods := r.RunningPods(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case len(pods) == 0:
+			return nil
+		case !time.Now().Before(deadline):
+			return spec.Fail("leave the pool", fmt.Errorf("that would kill pods on gVisor: %s", spec.ListPods(pods)),
+				"Move them with `kubectl drain`, then apply again.").With(spec.HasPods)
+		case !announced:
+			progress("waiting up to %s for pods: %s", grace, spec.ListPods(pods))
+		}
+		time.Sleep(time.Second)
+	}
 }
 
 // drain closes the host to new sandboxes, and gives those that run time to end.

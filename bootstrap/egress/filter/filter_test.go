@@ -107,7 +107,7 @@ func TestKernelAgreesWithThePolicyFunction(t *testing.T) {
 			if err := g.Detach("box"); err != nil {
 				t.Fatal(err)
 			}
-			if _, err := g.Attach("box", "drawn", sandbox); err != nil {
+			if _, err := g.Attach(gateway.Attachment{ID: "box", Policy: "drawn", Netns: sandbox}); err != nil {
 				t.Fatal(err)
 			}
 		}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/vishvananda/netlink"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/policy"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -19,7 +20,7 @@ func TestKernelAgreesWithASandboxsOwnRules(t *testing.T) {
 	g, f := newGateway(t)
 	p := policytest.Compile(t, spec.EgressPolicy{Allow: []spec.EgressRule{{CIDRs: []string{"0.0.0.0/0", "::/0"}, Protocol: "all"}}})
 	sandbox, site := netnstest.New(t), policy.Site{Host: policytest.Host, Sandboxes: addresses.Subnets()}
-	attachment, err := g.Attach("box", "wide", string(sandbox))
+	attachment, err := g.Attach(gateway.Attachment{ID: "box", Policy: "wide", Netns: string(sandbox)})
 	if err == nil {
 		err = errors.Join(f.Load("wide", p), netns.Enter(g.Netns(), func() error { return attachment.SetNarrowed(&netlink.Handle{}, true) }))
 	}

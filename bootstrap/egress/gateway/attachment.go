@@ -38,6 +38,8 @@ type Attachment struct {
 	// Index is the link's interface index in the gateway. It is never used
 	// twice, so nothing keyed by it passes to a later sandbox.
 	Index int `json:"index"`
+	// ClusterDNS is set for a pod.
+	ClusterDNS *ClusterDNS `json:"cluster_dns,omitempty"`
 }
 
 // MAC is the hardware address of the sandbox's end.
@@ -99,9 +101,10 @@ func (g Gateway) Attachments() ([]Attachment, error) {
 	return attachments, nil
 }
 
-// Attach links the namespace at path to the gateway, under the named policy.
-// The id must be usable as a file name.
-func (g Gateway) Attach(id, policy, path string) (Attachment, error) {
+// Attach links a namespace to the gateway, and returns the attachment with its
+// slot and index. The ID must be usable as a file name.
+func (g Gateway) Attach(want Attachment) (Attachment, error) {
+	id, path := want.ID, want.Netns
 	if !netns.Exists(path) {
 		return Attachment{}, fmt.Errorf("%s is not a network namespace", path)
 	}
@@ -118,7 +121,7 @@ func (g Gateway) Attach(id, policy, path string) (Attachment, error) {
 		return Attachment{}, err
 	}
 	addresses, err := g.AddressPlan()
-	attachment := Attachment{Format: format, ID: id, Policy: policy, Netns: path}
+	attachment := Attachment{Format: format, ID: id, Policy: want.Policy, Netns: path, ClusterDNS: want.ClusterDNS}
 	if err == nil {
 		err = netns.Enter(g.Netns(), func() error { return g.create(addresses, &attachment, ns) })
 	}
@@ -168,7 +171,7 @@ func (g Gateway) create(addresses AddressPlan, attachment *Attachment, peer *os.
 	if err := netlink.LinkAdd(veth); err != nil {
 		return fmt.Errorf("create a veth pair: %w", err)
 	}
-	return raise(veth, addresses.Outer(attachment.Slot))
+	return Raise(veth, addresses.Outer(attachment.Slot))
 }
 
 // reclaim reports whether an attachment's file is free to use, first forgetting a

@@ -57,7 +57,7 @@ func configureInner(name string, addresses AddressPlan, slot int) error {
 	if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: 1}}); err != nil {
 		return fmt.Errorf("bring up lo: %w", err)
 	}
-	if err := raise(link, addresses.Inner(slot)); err != nil {
+	if err := Raise(link, addresses.Inner(slot)); err != nil {
 		return err
 	}
 	for _, via := range addresses.Outer(slot) {
@@ -69,8 +69,8 @@ func configureInner(name string, addresses AddressPlan, slot int) error {
 	return nil
 }
 
-// raise gives a link its addresses and brings it up.
-func raise(link netlink.Link, prefixes []netip.Prefix) error {
+// Raise gives a link its addresses and brings it up.
+func Raise(link netlink.Link, prefixes []netip.Prefix) error {
 	name := link.Attrs().Name
 	for _, address := range prefixes {
 		addr := &netlink.Addr{IPNet: IPNet(address), Flags: unix.IFA_F_NODAD}
@@ -100,7 +100,7 @@ func (g Gateway) Connect(addresses AddressPlan) error {
 	if err != nil {
 		return fmt.Errorf("create %s: %w", UplinkName, err)
 	}
-	if err := raise(link, addresses.Outer(0)); err != nil {
+	if err := Raise(link, addresses.Outer(0)); err != nil {
 		return err
 	}
 	if err := netns.Enter(g.Netns(), func() error { return configureInner(UplinkName, addresses, 0) }); err != nil {

@@ -43,6 +43,7 @@ var (
 	Discovery = All(ICMP6, ICMPType.Within([]byte{135}, []byte{136}))
 
 	Established = conntrack(expr.CtKeySTATE, expr.CtStateBitESTABLISHED|expr.CtStateBitRELATED).IsNot(Native(0))
+	Related     = conntrack(expr.CtKeySTATE, expr.CtStateBitRELATED).IsNot(Native(0))
 	Invalid     = conntrack(expr.CtKeySTATE, expr.CtStateBitINVALID).IsNot(Native(0))
 	// First is a flow's first packet. "ct state new" lasts until a reply comes.
 	First      = conntrack(expr.CtKeySTATUS, statusConfirmed).Is(Native(0))
@@ -66,6 +67,11 @@ var (
 // SetMark gives the packet a mark.
 func SetMark(mark uint32) Rule {
 	return Rule{&expr.Immediate{Register: 1, Data: Native(mark)}, &expr.Meta{Key: expr.MetaKeyMARK, SourceRegister: true, Register: 1}}
+}
+
+// Translate gives a flow another source or destination address.
+func Translate(kind expr.NATType, to netip.Addr) Rule {
+	return Rule{&expr.Immediate{Register: 1, Data: to.AsSlice()}, &expr.NAT{Type: kind, Family: uint32(FamilyOf(to).number), RegAddrMin: 1}}
 }
 
 // ClampSegmentSize lowers the segment size that a SYN offers to what fits the routes to both ends.

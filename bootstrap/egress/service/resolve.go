@@ -69,7 +69,7 @@ func (s *Service) ask(box *sandbox, name string, qtype uint16) (lookup.Answer, e
 	p := s.policyOf(box)
 	switch {
 	case !lookup.IsAddress(qtype) || !p.proxy.Carries(name):
-		return s.names.Ask(context.Background(), p.servers, name, qtype)
+		return s.names.Ask(context.Background(), s.serversFor(box, name), name, qtype)
 	case qtype == dns.TypeAAAA:
 		return lookup.Answer{}, nil
 	}
@@ -78,6 +78,14 @@ func (s *Service) ask(box *sandbox, name string, qtype uint16) (lookup.Answer, e
 		return holder != "" && holder != name
 	})
 	return lookup.Answer{Addrs: []netip.Addr{addr}, TTL: placeholderTTL}, nil
+}
+
+// serversFor returns the servers that know a name. None stands for the host's.
+func (s *Service) serversFor(box *sandbox, name string) []string {
+	if servers := box.ClusterDNS.ServersFor(name); servers != nil {
+		return servers
+	}
+	return s.policyOf(box).servers
 }
 
 // routable reports whether the host has a route to an IPv6 address. A sandbox

@@ -146,17 +146,29 @@ func (s *Service) lookUp(box *sandbox, q dns.Question) lookup.Answer {
 	return found
 }
 
-// candidates lists the names to try for a question. For a name with no dot,
-// those are the allowed ones in the host's search domains.
+// candidates lists the names to try for a question. For a name with no dot, those
+// are the allowed ones in the host's search domains. A pod's search domains come
+// first, and apply to names with dots too.
 func (s *Service) candidates(box *sandbox, name string) []string {
-	rules := s.rulesOf(box)
-	if !strings.Contains(name, ".") && !isDenial(rules.lookup(name)) {
-		refused := func(candidate string) bool { return !rules.lookup(candidate).Allowed }
-		if allowed := slices.DeleteFunc(s.names.Candidates(name), refused); len(allowed) > 0 {
-			return allowed
-		}
+	dotted := strings.Contains(name, ".")
+	if dotted && box.ClusterDNS == nil {
+		return []string{name}
 	}
-	return []string{name}
+	rules := s.rulesOf(box)
+	verdict, searched := rules.lookup(name), box.ClusterDNS.Candidates(name)
+	if !dotted {
+		searched = append(searched, s.names.Candidates(name)...)
+	}
+	searched = slices.DeleteFunc(searched, func(candidate string) bool { return !rules.lookup(candidate).Allowed })
+	switch {
+	case isDenial(verdict) || len(searched) == 0:
+		return []string{name}
+	case !dotted:
+		return searched
+	case verdict.Allowed:
+		return slices.Insert(searched, 0, name)
+	}
+	return append(searched, name) // so that its refusal is logged, if no other exists
 }
 
 func isDenial(verdict policy.Verdict) bool { return strings.HasPrefix(verdict.Rule, "deny") }

@@ -159,7 +159,7 @@ func (c *session) serve(client *net.TCPConn) {
 
 // fullName finds the search domain in which a short name led to the target.
 func (c *session) fullName(name string) string {
-	if strings.Contains(name, ".") {
+	if strings.Contains(name, ".") && c.box.ClusterDNS == nil {
 		return name
 	}
 	for _, candidate := range c.candidates(c.box, name) {

@@ -3,13 +3,19 @@
 package containers
 
 import (
+	"bytes"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/netns"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/credential"
@@ -39,6 +45,9 @@ type container struct {
 	Routed bool `json:"routed,omitempty"`
 	// Trusts says that it mounts the certificates of its policy's requests.
 	Trusts bool `json:"trusts,omitempty"`
+	// Pod is set for the first container of one of containerd's pods, and InPod for the others.
+	Pod   *pod `json:"pod,omitempty"`
+	InPod bool `json:"in_pod,omitempty"`
 }
 
 func (c container) key() string { return string(c.Engine) + "-" + c.ID }
@@ -47,6 +56,9 @@ func (c container) key() string { return string(c.Engine) + "-" + c.ID }
 // as `docker ps` shortens it. An ID that someone chose stays whole, since
 // those often differ only at the end.
 func (c container) attachment() string {
+	if c.Pod != nil {
+		return c.Pod.attachment(c.ID)
+	}
 	if randomID.MatchString(c.ID) {
 		return fmt.Sprintf("%s-%.12s", c.Engine, c.ID)
 	}
@@ -62,6 +74,23 @@ func (c container) command(ctx context.Context, args ...string) *exec.Cmd {
 	return exec.CommandContext(ctx, c.runsc(), append([]string{"--root=" + c.Root}, args...)...)
 }
 
+func (c container) state(ctx context.Context) (state specs.State, err error) {
+	said, err := c.command(ctx, "state", c.ID).Output()
+	if err == nil {
+		err = json.Unmarshal(said, &state)
+	}
+	return state, err
+}
+
+// mayRun is false only if runsc says that the container has ended, or does not know it.
+func (c container) mayRun(ctx context.Context) bool {
+	state, err := c.state(ctx)
+	if refused, ok := errors.AsType[*exec.ExitError](err); ok && bytes.Contains(refused.Stderr, []byte("does not exist")) {
+		return false
+	}
+	return state.Status != specs.StateStopped
+}
+
 func (c container) save() error {
 	if err := store.WriteJSON(c.path("container.json"), c, 0o600); err != nil {
 		return err
@@ -71,7 +100,7 @@ func (c container) save() error {
 
 func (c container) forget(ctx context.Context) error {
 	if c.Policy != "" {
-		if err := errors.Join(egress.Detach(ctx, c.attachment()), credential.Forget(c.attachment())); err != nil {
+		if err := errors.Join(egress.Detach(ctx, c.attachment()), credential.Forget(c.attachment()), netns.Delete(c.path("netns"))); err != nil {
 			return err
 		}
 	}

@@ -10,53 +10,51 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
 )
 
-const (
-	containerdService = service("containerd.service")
-	containerdSocket  = "/run/containerd/containerd.sock"
-)
-
 // containerd reads its configuration only when it starts. Its containers
 // outlive a restart, because their shims are processes of their own.
-type containerd struct{}
-
-func (containerd) file() configFile {
-	return configFile{"/etc/containerd/config.toml", config.Containerd{}}
+type containerd struct {
+	// service runs containerd: on k3s and RKE2, as a child.
+	service service
+	socket  string
+	config  configFile
 }
 
-func (containerd) check(ctx context.Context, _ config.Entry) error {
-	_, err := containerdService.state(ctx)
+func (c containerd) file() configFile { return c.config }
+
+func (c containerd) check(ctx context.Context, _ config.Entry) error {
+	_, err := c.service.state(ctx)
 	return err
 }
 
 func (c containerd) load(ctx context.Context, entry config.Entry, edited bool) error {
-	if state, err := containerdService.state(ctx); err != nil || state == "inactive" {
+	if state, err := c.service.state(ctx); err != nil || state == "inactive" {
 		return err
 	}
 	offered := func() error { return c.offers(ctx, entry) }
 	if !edited && offered() == nil {
 		return nil
 	}
-	if err := containerdService.restart(ctx); err != nil {
+	if err := c.service.restart(ctx); err != nil {
 		return err
 	}
-	return containerdService.failure("restart", eventually(ctx, offered))
+	return c.service.failure("restart", eventually(ctx, offered))
 }
 
 func (c containerd) unload(ctx context.Context, _ string, edited []byte) error {
 	if err := c.file().write(edited); err != nil {
 		return err
 	}
-	if state, _ := containerdService.state(ctx); state == "" || state == "inactive" {
+	if state, _ := c.service.state(ctx); state == "" || state == "inactive" {
 		return nil
 	}
-	return containerdService.restart(ctx)
+	return c.service.restart(ctx)
 }
 
 // offers looks for the entry in the configuration that CRI says it runs with,
 // which a verbose status holds as JSON.
 func (c containerd) offers(ctx context.Context, entry config.Entry) error {
 	const verbose = 1
-	status, err := callContainerd(ctx, "runtime.v1.RuntimeService/Status", message{}.number(verbose, 1))
+	status, err := c.call(ctx, "runtime.v1.RuntimeService/Status", message{}.number(verbose, 1))
 	if err != nil {
 		return err
 	}

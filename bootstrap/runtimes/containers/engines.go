@@ -9,6 +9,7 @@
 package containers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -49,7 +50,7 @@ type engine interface {
 
 // engines returns every engine, whether or not it should offer r.
 func (r Runtime) engines() map[spec.Engine]engine {
-	return map[spec.Engine]engine{spec.Docker: docker{}, spec.Containerd: containerd{}, spec.Podman: podman{r.Name}}
+	return map[spec.Engine]engine{spec.Docker: docker{}, spec.Containerd: findContainerds()[0], spec.Podman: podman{r.Name}}
 }
 
 // Register makes the runtime known to exactly the engines in r.Engines.
@@ -91,6 +92,11 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 	if err := l.install(r.settings(l.engine)); err != nil {
 		return err
 	}
+	if registration.Policy != "" {
+		if err := l.admit(registration.Ingress); err != nil {
+			return err
+		}
+	}
 	load := func() error {
 		if edited {
 			if err := e.file().write(data); err != nil {
@@ -114,18 +120,28 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 }
 
 func unregister(ctx context.Context, e engine, l launcher) error {
+	err := removeEntry(ctx, e, l)
+	if l.engine == spec.Containerd {
+		for _, former := range findContainerds()[1:] {
+			err = errors.Join(err, removeEntry(ctx, former, l))
+		}
+	}
+	if errors.Is(err, config.ErrDefault) {
+		return err // without its launcher, the engine could start nothing by default
+	}
+	// Whatever else became of the file, no container may start through the entry.
+	return errors.Join(err, l.remove())
+}
+
+func removeEntry(ctx context.Context, e engine, l launcher) error {
 	if err := e.file().removeStaged(); err != nil {
 		return err
 	}
 	data, edited, err := e.file().without(l.program())
-	if errors.Is(err, config.ErrDefault) {
-		return err // without its launcher, the engine could start nothing by default
+	if err != nil || !edited {
+		return err
 	}
-	if err == nil && edited {
-		err = e.unload(ctx, l.program(), data)
-	}
-	// Whatever else became of the file, no container may start through the entry.
-	return errors.Join(err, l.remove())
+	return e.unload(ctx, l.program(), data)
 }
 
 // Differences says where the engines depart from what Register leaves.
@@ -145,7 +161,12 @@ func (r Runtime) Differences() []string {
 }
 
 func (r Runtime) settings(name spec.Engine) settings {
-	return settings{Format: spec.Format, Bundle: r.Bundle, Platform: r.Platform, Policy: r.Engines[name].Policy}
+	want := r.Engines[name]
+	s := settings{Format: spec.Format, Bundle: r.Bundle, Platform: r.Platform, Policy: want.Policy, Ingress: want.Ingress}
+	if name == spec.Containerd && want.Policy != "" {
+		s.ClusterDomain = cmp.Or(want.ClusterDomain, spec.DefaultClusterDomain)
+	}
+	return s
 }
 
 // checkPolicy takes any version of the policy, since containers follow it by name.

@@ -43,9 +43,9 @@ func (m message) first() []byte {
 	return nil
 }
 
-// callContainerd makes one gRPC call. Those of containerd's own services work in
+// call makes one gRPC call. Those of containerd's own services work in
 // a namespace of the trial's, where the kubelet does not look; CRI ignores it.
-func callContainerd(ctx context.Context, method string, body message) (message, error) {
+func (c containerd) call(ctx context.Context, method string, body message) (message, error) {
 	const prefixSize = 5 // a flag for compression, and the length
 	frame := append(binary.BigEndian.AppendUint32([]byte{0}, uint32(len(body))), body...)
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://containerd/"+method, bytes.NewReader(frame))
@@ -56,7 +56,7 @@ func callContainerd(ctx context.Context, method string, body message) (message, 
 	request.Header.Set("Containerd-Namespace", trialName)
 	var protocols http.Protocols
 	protocols.SetUnencryptedHTTP2(true)
-	answer, response, err := ask(request, containerdSocket, &protocols)
+	answer, response, err := ask(request, c.socket, &protocols)
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func Launch(ctx context.Context, engine spec.Engine, runtime string, args []stri
 }
 
 func (l launcher) launch(ctx context.Context, call call) error {
-	c, err := l.containerOf(call)
+	c, err := l.containerOf(ctx, call)
 	switch known := c.ID != ""; {
 	case err != nil:
 	case call.command == "delete" && known:
@@ -45,6 +45,7 @@ func (l launcher) launch(ctx context.Context, call call) error {
 	case call.command == "exec":
 		err = c.trustInExec(call)
 	case c.Policy == "" || call.command == "create" || slices.Contains(inertCommands, call.command):
+	case call.command == "start" && (c.Pod != nil || c.InPod): // its network was made at create
 	case call.command == "start" && known:
 		if err = c.connect(ctx); err != nil {
 			// Docker would leave the sandbox waiting for ever.
@@ -61,9 +62,9 @@ func (l launcher) launch(ctx context.Context, call call) error {
 
 // containerOf returns the container that a call creates or names. For a call
 // that names none it has no ID, and the launcher's present settings.
-func (l launcher) containerOf(call call) (container, error) {
+func (l launcher) containerOf(ctx context.Context, call call) (container, error) {
 	if call.command == "create" {
-		return l.create(call)
+		return l.create(ctx, call)
 	}
 	for _, arg := range call.rest {
 		if c, found := findContainer(l.engine, arg); found {
@@ -74,7 +75,7 @@ func (l launcher) containerOf(call call) (container, error) {
 	return container{settings: s}, err
 }
 
-func (l launcher) create(call call) (container, error) {
+func (l launcher) create(ctx context.Context, call call) (container, error) {
 	if os.Geteuid() != 0 {
 		return container{}, errors.New("this runtime serves root's containers only, not a rootless engine")
 	}
@@ -91,22 +92,22 @@ func (l launcher) create(call call) (container, error) {
 		return c, err
 	}
 	c.SystemdCgroup = oci.systemdCgroup()
-	if pod, found := findContainer(l.engine, oci.pod()); found {
+	if role := oci.Annotations[typeAnnotation]; l.engine == spec.Containerd && role == "sandbox" {
+		c.Pod = &pod{Namespace: oci.Annotations[namespaceAnnotation], Name: oci.Annotations[nameAnnotation]}
+	} else {
+		c.InPod = l.engine == spec.Containerd && role == "container"
+	}
+	if first, found := findContainer(l.engine, oci.pod()); found {
 		// It joins a running sandbox, which only its own release can talk to.
-		c.Bundle, c.Platform = pod.Bundle, pod.Platform
+		c.Bundle, c.Platform = first.Bundle, first.Platform
 	} else if err := l.linkSidecars(c.Bundle); err != nil {
 		return c, err
 	}
 	if err := c.removeStaleOverlay(oci); err != nil {
 		return c, err
 	}
-	if c.Policy != "" {
-		if err := c.isolate(oci); err != nil {
-			return c, err
-		}
-		if err := c.trust(oci); err != nil {
-			return c, err
-		}
+	if err := c.applyPolicy(ctx, l, oci); err != nil {
+		return c, err
 	}
 	if oci.dropSELinuxLabel() || c.Policy != "" {
 		if err := oci.write(); err != nil {
@@ -114,6 +115,25 @@ func (l launcher) create(call call) (container, error) {
 		}
 	}
 	return c, c.save()
+}
+
+// applyPolicy edits the configuration of a container that is about to be created.
+func (c *container) applyPolicy(ctx context.Context, l launcher, oci *ociConfig) error {
+	switch {
+	case c.InPod:
+		return c.joinPod(oci)
+	case c.Policy == "":
+		return nil
+	case c.Pod != nil:
+		if err := c.filterPod(ctx, l, oci); err != nil {
+			return errors.Join(err, c.forget(ctx))
+		}
+		return nil
+	}
+	if err := c.isolate(oci); err != nil {
+		return err
+	}
+	return c.trust(oci)
 }
 
 func (c container) flags() []string {

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"slices"
@@ -33,6 +34,9 @@ type settings struct {
 	Bundle   string `json:"bundle"`
 	Platform string `json:"platform"`
 	Policy   string `json:"policy,omitempty"`
+	// Ingress and ClusterDomain are for pods under Policy.
+	Ingress       []netip.Prefix `json:"ingress_cidrs,omitempty"`
+	ClusterDomain string         `json:"cluster_domain,omitempty"`
 }
 
 // launchers lists those that are on the host.

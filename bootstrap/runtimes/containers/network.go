@@ -4,7 +4,6 @@ package containers
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net"
@@ -28,7 +27,7 @@ func (c *container) isolate(oci *ociConfig) error {
 		err = errHostNetwork
 	}
 	if err != nil {
-		return spec.Fail(fmt.Sprintf("keep to egress policy %q", c.Policy), err, "Run the container without that, or on another runtime.")
+		return c.refusal(err)
 	}
 	if offered != "" {
 		if err := netns.Enter(offered, func() (err error) { c.Routed, err = routed(); return err }); err != nil {
@@ -36,6 +35,11 @@ func (c *container) isolate(oci *ociConfig) error {
 		}
 	}
 	return store.WriteFile(c.path("resolv.conf"), nil, 0o644)
+}
+
+// refusal is the error for a container that asks for a way round its policy.
+func (c container) refusal(err error) error {
+	return spec.Fail(fmt.Sprintf("keep to egress policy %q", c.Policy), err, "Run the container without that, or on another runtime.")
 }
 
 // connect runs before `runsc start`, which is the one time that gVisor takes up
@@ -66,11 +70,7 @@ func (c container) connect(ctx context.Context) error {
 
 // namespace opens the network namespace of a sandbox that has not started.
 func (c container) namespace(ctx context.Context) (*os.File, error) {
-	var state specs.State
-	said, err := c.command(ctx, "state", c.ID).Output()
-	if err == nil {
-		err = json.Unmarshal(said, &state)
-	}
+	state, err := c.state(ctx)
 	if err != nil || state.Status != specs.StateCreated {
 		return nil, fmt.Errorf("runsc has no container %s that is waiting to start", c.ID)
 	}

@@ -71,14 +71,28 @@ func (o *ociConfig) systemdCgroup() bool {
 // resolver as its resolv.conf. It returns the path of the namespace that the
 // engine meant it to join, if any, and refuses what would bypass a policy.
 func (o *ociConfig) ownNetwork(resolver string) (offered string, err error) {
-	for key := range o.Annotations {
-		if strings.HasPrefix(key, "dev.gvisor.") {
-			return "", fmt.Errorf("annotation %q could change runsc's flags", key)
-		}
+	if err := o.checkAnnotations(); err != nil {
+		return "", err
 	}
 	if o.pod() != "" {
 		return "", errors.New("a container in a pod shares another's network")
 	}
+	o.setResolver(resolver)
+	return o.setNetwork("")
+}
+
+// checkAnnotations refuses gVisor's own, except those that begin as one of allowed does.
+func (o *ociConfig) checkAnnotations(allowed ...string) error {
+	for key := range o.Annotations {
+		if strings.HasPrefix(key, "dev.gvisor.") && !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			return fmt.Errorf("annotation %q could change runsc's flags", key)
+		}
+	}
+	return nil
+}
+
+// setNetwork replaces the path of the network namespace. An empty one asks for a new namespace.
+func (o *ociConfig) setNetwork(namespace string) (before string, err error) {
 	index := -1
 	if o.Linux != nil {
 		index = slices.IndexFunc(o.Linux.Namespaces, func(ns specs.LinuxNamespace) bool { return ns.Type == specs.NetworkNamespace })
@@ -86,9 +100,12 @@ func (o *ociConfig) ownNetwork(resolver string) (offered string, err error) {
 	if index < 0 {
 		return "", errHostNetwork
 	}
-	offered, o.Linux.Namespaces[index].Path = o.Linux.Namespaces[index].Path, ""
-
-	o.Mounts = slices.DeleteFunc(o.Mounts, func(m specs.Mount) bool { return path.Clean(m.Destination) == resolvConf })
-	o.Mounts = append(o.Mounts, specs.Mount{Type: "bind", Source: resolver, Destination: resolvConf, Options: []string{"bind", "ro"}})
-	return offered, nil
+	before, o.Linux.Namespaces[index].Path = o.Linux.Namespaces[index].Path, namespace
+	return before, nil
 }
+
+func (o *ociConfig) setResolver(file string) {
+	o.Mounts = append(slices.DeleteFunc(o.Mounts, isResolvConf), specs.Mount{Type: "bind", Source: file, Destination: resolvConf, Options: []string{"bind", "ro"}})
+}
+
+func isResolvConf(m specs.Mount) bool { return path.Clean(m.Destination) == resolvConf }

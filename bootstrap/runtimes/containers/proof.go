@@ -35,6 +35,8 @@ type trial struct {
 	bundle string
 	// root is an empty directory, and agent the file to mount at trialProgram.
 	root, agent string
+	// filtered says that the runtime has an egress policy.
+	filtered bool
 }
 
 func (trial) command() []string { return []string{trialProgram, "agent", "runsc", "trial"} }
@@ -49,11 +51,14 @@ func (r Runtime) prove(ctx context.Context, l launcher, e engine, entry config.E
 		return err
 	}
 	t := trial{entry: entry, bundle: r.Bundle, root: filepath.Join(data, filepath.Base(layout.EngineFiles), trialName), agent: agent}
+	t.filtered = r.Engines[l.engine].Policy != ""
 	if err := os.MkdirAll(t.root, 0o755); err != nil {
 		return err
 	}
 	defer os.RemoveAll(t.root)
-	if err := e.run(ctx, t); errors.Is(err, errStopped) {
+	if err := e.run(ctx, t); errors.Is(err, errStopped) && r.Engines[l.engine].RequireRunning {
+		return spec.Fail("run a trial container", fmt.Errorf("%s is stopped", l.engine), "Start it, then apply again.")
+	} else if errors.Is(err, errStopped) {
 		r.Warn(fmt.Sprintf("%s is stopped on a host, so no container has been tried on gVisor there.", l.engine))
 	} else if err != nil {
 		return spec.Fail("run a trial container", err, "Check that the engine runs other containers on this host, and that no security policy forbids runsc.")

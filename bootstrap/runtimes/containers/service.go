@@ -68,8 +68,10 @@ func (s service) failure(verb string, err error) error {
 	if err == nil {
 		return nil
 	}
-	return spec.Fail(verb+" "+string(s), err, fmt.Sprintf("Read `journalctl -u %s` on the host.", s))
+	return spec.Fail(verb+" "+string(s), err, s.readJournal())
 }
+
+func (s service) readJournal() string { return fmt.Sprintf("Read `journalctl -u %s` on the host.", s) }
 
 // eventually repeats check until it passes, and otherwise returns its last
 // error.

@@ -17,9 +17,9 @@ import (
 // A kubelet makes the calls that Kubernetes makes.
 type kubelet struct{ cri.RuntimeServiceClient }
 
-func newKubelet(t *testing.T, host *lab.Host) kubelet {
+func newKubelet(t *testing.T, host *lab.Host, socket string) kubelet {
 	t.Helper()
-	conn, err := grpc.NewClient("unix://"+host.Path("/run/containerd/containerd.sock"),
+	conn, err := grpc.NewClient("unix://"+host.Path(socket),
 		grpc.WithTransportCredentials(insecure.NewCredentials()), grpc.WithDefaultCallOptions(grpc.WaitForReady(true)))
 	if err != nil {
 		t.Fatal(err)
@@ -39,18 +39,23 @@ func (k kubelet) runPod(t *testing.T, name, handler string) (pod, container stri
 	if err != nil {
 		t.Fatal(err)
 	}
+	if container, err = k.runContainer(t, sandbox.PodSandboxId, name, "main"); err != nil {
+		t.Fatal(err)
+	}
+	return sandbox.PodSandboxId, container
+}
+
+func (k kubelet) runContainer(t *testing.T, pod, podName, name string) (string, error) {
+	t.Helper()
 	created, err := k.CreateContainer(t.Context(), &cri.CreateContainerRequest{
-		PodSandboxId:  sandbox.PodSandboxId,
-		SandboxConfig: podConfig(name),
-		Config:        &cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: "main"}, Image: &cri.ImageSpec{Image: image}},
+		PodSandboxId:  pod,
+		SandboxConfig: podConfig(podName),
+		Config:        &cri.ContainerConfig{Metadata: &cri.ContainerMetadata{Name: name}, Image: &cri.ImageSpec{Image: image}},
 	})
-	if err != nil {
-		t.Fatal(err)
+	if err == nil {
+		_, err = k.StartContainer(t.Context(), &cri.StartContainerRequest{ContainerId: created.ContainerId})
 	}
-	if _, err := k.StartContainer(t.Context(), &cri.StartContainerRequest{ContainerId: created.ContainerId}); err != nil {
-		t.Fatal(err)
-	}
-	return sandbox.PodSandboxId, created.ContainerId
+	return created.GetContainerId(), err
 }
 
 func (k kubelet) exec(t *testing.T, container, script string) string {
@@ -69,10 +74,10 @@ func TestContainerd(t *testing.T) {
 	host.WriteFile(t, "/etc/systemd/system/dependent.service", "[Unit]\nRequires=containerd.service\n[Service]\nExecStart=sleep 3600\n", 0o644)
 	host.Run(t, "systemctl daemon-reload && systemctl start containerd dependent && ctr -n k8s.io images import "+imageFile)
 	dependent := mainPID(t, host, "dependent")
-	k := newKubelet(t, host)
+	k := newKubelet(t, host, "/run/containerd/containerd.sock")
 	_, bystander := k.runPod(t, "bystander", "")
 	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host})
-	tf := harness.New(t, pool, registerContainerd(t))
+	tf := harness.New(t, pool, registerContainerd(t, "unfiltered = true"))
 	tf.Apply(t)
 	tf.AssertEmptyPlan(t)
 
@@ -87,10 +92,25 @@ func TestContainerd(t *testing.T) {
 	assertHas(t, k.exec(t, container, "ip address"), "10.99.0.")
 	// The shim looks there to recognise a sandbox that it must kill.
 	host.Run(t, `for exe in /proc/[0-9]*/exe; do test $exe -ef /opt/sandfleet/engines/containerd.gvisor/gvisor-bin/gvisor_sentry && exit; done; false`)
-	if _, err := k.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: pod}); err != nil {
-		t.Fatal(err)
+
+	// A policy binds the pods that start after it, and apply names the others.
+	web := newWeb(t)
+	tf.Write(t, pool, web.policy(), registerContainerd(t, harness.WithPolicy))
+	tf.Apply(t).AssertSays(t, "stay unfiltered", "default/sandboxed")
+	if _, err := k.runContainer(t, pod, "sandboxed", "late"); err == nil || !strings.Contains(err.Error(), "started without a policy") {
+		t.Errorf("a container that joins an unfiltered pod: %v", err)
+	}
+	filtered, container := k.runPod(t, "filtered", "runsc")
+	assertHas(t, k.exec(t, container, "wget -qO/dev/null http://"+web.allowed.Name+" && ! wget http://"+web.denied.Address+" 2>&1"), "refused")
+	for _, id := range []string{pod, filtered} {
+		if _, err := k.RemovePodSandbox(t.Context(), &cri.RemovePodSandboxRequest{PodSandboxId: id}); err != nil {
+			t.Fatal(err)
+		}
 	}
 	assertForgotten(t, host)
+	if result := tf.AssertEmptyPlan(t); result.Says("stay unfiltered") {
+		t.Errorf("the warning has outlived the pod: %s", result)
+	}
 
 	k.runPod(t, "left-running", "runsc")
 	tf.Destroy(t)

@@ -37,7 +37,7 @@ func TestDocker(t *testing.T) {
 	})
 
 	t.Run("a shim that containerd cannot use is refused", func(t *testing.T) {
-		tf.Write(t, pool, registerContainerd(t))
+		tf.Write(t, pool, registerContainerd(t, "unfiltered = true"))
 		defer tf.Write(t, pool, register(t, filtered))
 		assertShimRefused(t, host, tf)
 	})

@@ -66,9 +66,9 @@ func register(t *testing.T, entries ...string) string {
 	return harness.GVisor(t, "register = {\n"+strings.Join(entries, "\n")+"\n}")
 }
 
-func registerContainerd(t *testing.T) string {
+func registerContainerd(t *testing.T, arguments string) string {
 	t.Helper()
-	return harness.GVisor(t, "register = { containerd = { unfiltered = true } }", "shim = "+harness.Upload(lab.GVisorFile(t, lab.UnprivilegedShim)))
+	return harness.GVisor(t, "register = { containerd = { "+arguments+" } }", "shim = "+harness.Upload(lab.GVisorFile(t, lab.UnprivilegedShim)))
 }
 
 func assertFile(t *testing.T, host *lab.Host, path, want string) {

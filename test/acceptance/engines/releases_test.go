@@ -20,7 +20,7 @@ func TestOlderEngines(t *testing.T) {
 	host.WriteFile(t, podmanFile, podmanSettings, 0o644)
 	host.Run(t, "systemctl start docker && docker load -i "+imageFile+" && podman load -i "+imageFile)
 	pool := harness.Provider(t) + harness.Pool([]*lab.Host{host}) + web.policy()
-	tf := harness.New(t, pool, registerContainerd(t))
+	tf := harness.New(t, pool, registerContainerd(t, "unfiltered = true"))
 	assertShimRefused(t, host, tf)
 
 	tf.Write(t, pool, register(t, "docker = { "+harness.WithPolicy+" }", "podman = { "+harness.WithPolicy+" }"))

@@ -55,7 +55,8 @@ func TestBadArgumentsFailAtPlan(t *testing.T) {
 	// These need the whole resource, so they are found only once the rest is valid.
 	later := []struct{ arguments, want string }{
 		{"version = \"20261116.0\"\nregister = { docker = {} }", "Set exactly one of egress_policy and unfiltered = true"},
-		{"version = \"20261116.0\"\nregister = { containerd = { egress_policy = \"policy/p@1\" } }", "containerd cannot be filtered"},
+		{"version = \"20261116.0\"\nregister = { containerd = { unfiltered = true, ingress_cidrs = [\"10.0.0.0/8\"] } }", "would have no effect"},
+		{"version = \"20261116.0\"\nregister = { containerd = { egress_policy = \"policy/p@1\", ingress_cidrs = [\"10.0.0.1/8\"] } }", "has host bits set"},
 	}
 	tf := harness.New(t)
 	for _, group := range [][]struct{ arguments, want string }{cases, later} {

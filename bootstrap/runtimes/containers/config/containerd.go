@@ -44,13 +44,8 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	if c.criDisabled() {
 		return nil, errors.New("disabled_plugins turns CRI off, and only CRI has named runtimes")
 	}
-	kind := "io.containerd.runsc.v1"
-	if c.version == 2 {
-		// Some releases of containerd 1.6 ignore runtime_path, and take a path here.
-		kind = entry.Program
-	}
 	want := map[string]any{
-		"runtime_type": kind,
+		"runtime_type": c.runtimeType(entry),
 		"runtime_path": entry.Program,
 		"options":      map[string]any{"TypeUrl": ShimOptionsType, "ConfigPath": entry.Options},
 	}
@@ -70,10 +65,7 @@ func (Containerd) Add(data []byte, entry Entry) ([]byte, error) {
 	if c.version == 2 && len(c.runtimes()) == 0 && c.defaultRuntime() == "runc" {
 		data = appendTable(data, c.header("runc")+"  runtime_type = \"io.containerd.runc.v2\"\n")
 	}
-	data = appendTable(data, fmt.Sprintf(`%s  runtime_type = %q
-  runtime_path = %q
-  options = { TypeUrl = %q, ConfigPath = %q }
-`, c.header(entry.Name), kind, entry.Program, ShimOptionsType, entry.Options))
+	data = appendTable(data, c.table(entry))
 	if _, err := parseTable(data); err != nil {
 		return nil, errInline
 	}
@@ -135,6 +127,21 @@ func (c containerdFile) header(runtime string) string {
 		runtime = `"` + runtime + `"`
 	}
 	return fmt.Sprintf("[plugins.%q.containerd.runtimes.%s]\n", criPlugins[c.version], runtime)
+}
+
+func (c containerdFile) runtimeType(entry Entry) string {
+	if c.version == 2 {
+		// Some releases of containerd 1.6 ignore runtime_path, and take a path here.
+		return entry.Program
+	}
+	return "io.containerd.runsc.v1"
+}
+
+func (c containerdFile) table(entry Entry) string {
+	return fmt.Sprintf(`%s  runtime_type = %q
+  runtime_path = %q
+  options = { TypeUrl = %q, ConfigPath = %q }
+`, c.header(entry.Name), c.runtimeType(entry), entry.Program, ShimOptionsType, entry.Options)
 }
 
 func (c containerdFile) settings() table {
