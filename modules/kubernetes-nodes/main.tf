@@ -4,6 +4,7 @@ resource "sandfleet_host_pool" "this" {
   bastion            = var.bastion
   trust_on_first_use = var.trust_on_first_use
   rollout            = var.rollout
+  network            = var.network
   delivery           = var.downloads.delivery
   proxy              = var.downloads.proxy
   ca_certificates    = var.downloads.ca_certificates
@@ -23,6 +24,14 @@ resource "sandfleet_gvisor_runtime" "this" {
   source   = var.gvisor.source
   platform = var.gvisor.platform
 
-  # The cluster's NetworkPolicies filter its pods.
-  register = { containerd = { name = var.handler, unfiltered = true } }
+  register = {
+    containerd = {
+      name            = var.handler
+      egress_policy   = one(sandfleet_egress_policy.this[*].ref)
+      unfiltered      = var.egress == null
+      ingress_cidrs   = var.egress == null ? null : var.ingress_cidrs
+      cluster_domain  = var.egress == null ? null : var.cluster_domain
+      require_running = true # a node is labelled only once a pod has run on it
+    }
+  }
 }

@@ -7,7 +7,15 @@ locals {
     metadata   = { name = var.runtime_class }
     handler    = var.handler
     scheduling = { nodeSelector = local.node_selector }
+    overhead   = { podFixed = { cpu = "${ceil(var.overhead.cpus * 1000)}m", memory = "${ceil(var.overhead.memory_mib)}Mi" } }
   }
+
+  # A plugin that enforces NetworkPolicies sees connections before sandfleet does, so
+  # it must admit ingress_cidrs too. Rules that were given are not widened.
+  admitted = [for cidr in var.ingress_cidrs : {
+    from = [{ ipBlock = { cidr = strcontains(cidr, "/") ? cidr : "${cidr}/${strcontains(cidr, ":") ? 128 : 32}" } }]
+  } if length(var.network_policy.ingress) == 0]
+  network_policy = merge(var.network_policy, { ingress = concat(var.network_policy.ingress, local.admitted) })
 
   # Kubernetes takes the requests from the limits.
   containers = {
@@ -41,7 +49,7 @@ locals {
       metadata   = { name = name, namespace = var.namespace }
       spec = {
         networkPolicyManagement = "Managed"
-        networkPolicy           = var.network_policy
+        networkPolicy           = local.network_policy
         podTemplate = {
           spec = {
             runtimeClassName             = var.runtime_class

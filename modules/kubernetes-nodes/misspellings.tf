@@ -1,8 +1,19 @@
 # The provider refuses the misspellings in objects that are passed on whole. These
 # objects are taken apart here, so the pool has a precondition for theirs.
 locals {
-  checked      = { for name, entry in var.templates : "templates[\"${name}\"]" => entry }
-  misspellings = { cpu = "cpus", memory = "memory_mib", memory_mb = "memory_mib", disk = "disk_mib", disk_mb = "disk_mib", user = "run_as_user" }
+  checked = merge(
+    { egress = var.egress, overhead = var.overhead },
+    { for name, entry in var.templates : "templates[\"${name}\"]" => entry },
+    { for name, entry in var.credentials : "credentials[\"${name}\"]" => entry },
+  )
+
+  misspellings = {
+    cpu = "cpus", memory = "memory_mib", memory_mb = "memory_mib", disk = "disk_mib", disk_mb = "disk_mib", user = "run_as_user"
+
+    allowed = "allow", block = "deny", denied = "deny", expected = "expect", request = "requests"
+
+    file = "value_file", value = "value_env", value_wo = "value_env"
+  }
 
   misspelt = flatten([
     for place, object in local.checked : [

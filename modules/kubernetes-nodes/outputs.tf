@@ -4,7 +4,7 @@ output "status" {
 }
 
 output "node_labels" {
-  description = "The labels that the RuntimeClass selects, by node. A node that is not `ready` has none."
+  description = "The labels that the RuntimeClass selects, by node. A node has them once a trial pod has run there through containerd and the shim."
   value = {
     for node in keys(var.nodes) : node => sandfleet_gvisor_runtime.this.status[node].state == "ready" ? local.node_selector : {}
   }

@@ -47,10 +47,11 @@ variable "trust_on_first_use" {
 }
 
 variable "rollout" {
-  description = "How many hosts change at once, and how many may fail with only a warning."
+  description = "How many hosts change at once, how many may fail with only a warning, and how long a node that is taken out waits for its pods."
   type = object({
     batch_percent    = optional(number)
     max_failed_hosts = optional(number)
+    drain_timeout    = optional(string)
 
     batch_size = optional(string), max_failed = optional(string), max_failures = optional(string) # misspellings
   })
@@ -149,9 +150,138 @@ variable "templates" {
   }
 }
 
+variable "egress" {
+  description = "What pods of the RuntimeClass may reach, as in `sandfleet_egress_policy`. Without it they keep the cluster's network, and only its network plugin can filter them. A request's `credential` is a key of `credentials`."
+  type = object({
+    allow = optional(list(object({
+      domains      = optional(list(string))
+      domains_file = optional(string)
+      cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
+      ports        = optional(list(string))
+      protocol     = optional(string)
+      address_only = optional(bool)
+
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+    })))
+    deny = optional(list(object({
+      domains      = optional(list(string))
+      domains_file = optional(string)
+      cidrs        = optional(list(string))
+      cidrs_file   = optional(string)
+      ports        = optional(list(string))
+      protocol     = optional(string)
+
+      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
+      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+    })))
+    requests = optional(list(object({
+      domains    = list(string)
+      methods    = list(string)
+      paths      = list(string)
+      cidrs      = optional(list(string))
+      ports      = optional(list(string))
+      credential = optional(string)
+
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+    })))
+    mode = optional(string)
+    expect = optional(object({
+      allowed = optional(list(string))
+      denied  = optional(list(string))
+
+      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+    }))
+
+    allowed = optional(any), denied = optional(any), block = optional(any), request = optional(any), expected = optional(object({})) # misspellings
+  })
+  default = null
+
+  validation {
+    condition     = alltrue([for rule in try(coalesce(var.egress.requests), []) : rule.credential == null ? true : contains(keys(var.credentials), rule.credential)])
+    error_message = "A request's credential must be a key of credentials, which has: ${join(", ", keys(var.credentials))}."
+  }
+}
+
+variable "credentials" {
+  description = "Secrets that the gateway adds to requests, as in `sandfleet_credential`. Each needs `value_file` or `value_env`."
+  type = map(object({
+    value_file = optional(string)
+    value_env  = optional(string)
+    header     = optional(string)
+    prefix     = optional(string)
+    basic_user = optional(string)
+    env        = optional(string)
+
+    value = optional(string), value_wo = optional(string), file = optional(string) # misspellings
+  }))
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = alltrue([for c in var.credentials : can(coalesce(c.value_file, c.value_env, c.value, c.value_wo, c.file))])
+    error_message = "Give each credential a value_file or a value_env: a pod cannot bring its own."
+  }
+}
+
+variable "ingress_cidrs" {
+  description = "Ranges that may connect to pods under `egress`, such as that of Agent Sandbox's router. A pod's own node always may."
+  type        = list(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = var.egress != null || length(var.ingress_cidrs) == 0
+    error_message = "ingress_cidrs needs egress. Without that, pods keep the cluster's network: use network_policy.ingress."
+  }
+}
+
+variable "cluster_domain" {
+  description = "The cluster's DNS domain. Names under it resolve where `egress` allows them."
+  type        = string
+  default     = "cluster.local"
+  nullable    = false
+}
+
+variable "network" {
+  description = "The range between sandboxes and their gateway, the servers that resolve allowed names, and a proxy through which they are reached."
+  type = object({
+    subnet      = optional(string)
+    dns_servers = optional(list(string))
+    proxy       = optional(string)
+    no_proxy    = optional(list(string))
+
+    cidr = optional(string), dns = optional(list(string)), dns_server = optional(list(string)), nameservers = optional(list(string)) # misspellings
+  })
+  default = null
+}
+
+variable "overhead" {
+  description = "What gVisor itself costs for each pod. Kubernetes adds it to the pod's requests and limits."
+  type = object({
+    cpus       = optional(number, 0.01)
+    memory_mib = optional(number, 48)
+
+    cpu = optional(string), memory = optional(string), memory_mb = optional(string) # misspellings
+  })
+  default  = {}
+  nullable = false
+
+  validation {
+    condition     = var.overhead.cpus >= 0 && var.overhead.memory_mib >= 0
+    error_message = "cpus and memory_mib must be zero or more."
+  }
+}
+
 variable "network_policy" {
-  description = "The `ingress` and `egress` rules of every template, as in a NetworkPolicy. The default allows nothing."
+  description = "The `ingress` and `egress` rules of every template, as in a NetworkPolicy. The default allows nothing but `ingress_cidrs`. Only a network plugin that enforces NetworkPolicies obeys them."
   type        = object({ ingress = optional(any, []), egress = optional(any, []) })
   default     = {}
   nullable    = false
+
+  validation {
+    condition     = var.egress == null || length(var.network_policy.egress) == 0
+    error_message = "Under egress, a pod's traffic leaves from its node, where network_policy.egress would have no effect. Put these rules in egress."
+  }
 }

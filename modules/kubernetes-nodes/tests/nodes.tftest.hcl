@@ -28,6 +28,76 @@ run "rejects_part_of_a_warm_sandbox" {
   expect_failures = [var.templates]
 }
 
+run "rejects_ingress_without_a_policy" {
+  command = plan
+
+  variables {
+    ingress_cidrs = ["10.244.0.0/16"]
+  }
+
+  expect_failures = [var.ingress_cidrs]
+}
+
+run "rejects_network_policy_rules_that_would_have_no_effect" {
+  command = plan
+
+  variables {
+    egress         = {}
+    network_policy = { egress = [{ ports = [{ port = 443 }] }] }
+  }
+
+  expect_failures = [var.network_policy]
+}
+
+run "rejects_a_credential_with_no_value" {
+  command = plan
+
+  variables {
+    credentials = { key = { env = "KEY" } }
+  }
+
+  expect_failures = [var.credentials]
+}
+
+run "rejects_a_misspelt_policy" {
+  command = plan
+
+  variables {
+    egress = { denied = [{ domains = ["paste.example.com"] }] }
+  }
+
+  expect_failures = [sandfleet_host_pool.this]
+}
+
+run "the_network_policy_admits_ingress_cidrs" {
+  command = plan
+
+  variables {
+    egress        = {}
+    ingress_cidrs = ["10.244.0.0/16", "10.0.0.7"]
+  }
+
+  assert {
+    condition     = [for rule in output.sandbox_templates.python.spec.networkPolicy.ingress : rule.from[0].ipBlock.cidr] == ["10.244.0.0/16", "10.0.0.7/32"]
+    error_message = "A plugin that enforces the NetworkPolicy would keep these ranges out."
+  }
+}
+
+run "given_ingress_rules_are_not_widened" {
+  command = plan
+
+  variables {
+    egress         = {}
+    ingress_cidrs  = ["10.244.0.0/16"]
+    network_policy = { ingress = [{ from = [{ podSelector = { matchLabels = { app = "router" } } }] }] }
+  }
+
+  assert {
+    condition     = length(output.sandbox_templates.python.spec.networkPolicy.ingress) == 1
+    error_message = "Only the router should be admitted."
+  }
+}
+
 run "manifests_fit_together" {
   command = plan
 

@@ -36,6 +36,7 @@ func TestExamplesAreValid(t *testing.T) {
 	if examples["examples/quickstart"] == "" {
 		t.Fatalf("found only %v", slices.Collect(maps.Keys(examples)))
 	}
+	delete(examples, "examples/kubernetes") // it needs the Kubernetes provider, and `make test-kubernetes` applies it
 	documented := map[string]string{}
 	for _, dir := range slices.Sorted(maps.Keys(examples)) {
 		if strings.HasPrefix(dir, "examples/resources/") {
