@@ -1,7 +1,7 @@
 # The commands for people and for CI. "make help" lists them.
 
 .DEFAULT_GOAL := help
-.PHONY: help build install test test-race test-cgroupv2 test-kvm bench demo demo-shell demo-stop lint cross vulncheck docs docs-check dist clean
+.PHONY: help build install test test-race test-cgroupv2 test-kvm test-kubernetes bench demo demo-shell demo-stop lint cross vulncheck docs docs-check dist clean
 
 # One set of flags everywhere, so that every step shares Go's build cache.
 export CGO_ENABLED := 0
@@ -24,10 +24,10 @@ plugin_dir = $(PLUGIN_DIR:~/%=$(HOME)/%)
 tool = "$$(scripts/tool $(1))"
 tfplugindocs = terraform=$(call tool,terraform) && PATH="$$(dirname "$$terraform"):$$PATH" \
 	SANDFLEET_GENERATING_DOCS=1 $(call tool,tfplugindocs)
-slow_tags := kvm,cgroupv2
+slow_tags := kvm,cgroupv2,kubernetes
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  make %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 build: ## Build the provider and the sandfleet command into bin/
 	go run ./bootstrap/payload/generate -arch $(AGENTS) -version $(VERSION)
@@ -53,6 +53,10 @@ test-cgroupv2: ## Run the quickstart and the limits on an emulated host with cgr
 
 test-kvm: ## Run real Firecracker on an emulated host with KVM (root)
 	go test -tags kvm -vet=off -count 1 -timeout 90m -v $(TESTFLAGS) ./test/kvm/...
+
+test-kubernetes: ## Run Agent Sandbox on a real cluster in the lab (root, micromamba) [TESTFLAGS=-short]
+	go test -tags kubernetes -vet=off -count 1 -timeout 30m -v $(TESTFLAGS) ./test/kubernetes
+	$(if $(TESTFLAGS),,go test -tags kubernetes -vet=off -count 1 -timeout 20m -v -run InAPod ./test/acceptance/egress)
 
 bench: ## Measure sandfleet against the usual tools (root)
 	go run ./test/prepare

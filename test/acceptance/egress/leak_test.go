@@ -31,7 +31,13 @@ type world struct {
 
 func newWorld(t *testing.T) world {
 	t.Helper()
-	w := world{host: newHost(t, lab.Clients), other: lab.UniqueName("other"), wild: lab.UniqueName("wild")}
+	return newWorldOn(t, newHost(t, lab.Clients), sandboxes(t))
+}
+
+// newWorldOn applies the policies to a host, with the resources that use the one named "test".
+func newWorldOn(t *testing.T, host *lab.Host, resources string) world {
+	t.Helper()
+	w := world{host: host, other: lab.UniqueName("other"), wild: lab.UniqueName("wild")}
 	name := lab.UniqueName("site")
 	w.site = lab.NewServer(t, name, w.other, "*."+w.wild)
 	w.site.HTTPS(t, 443, siteHandler(t))
@@ -61,7 +67,7 @@ func newWorld(t *testing.T) world {
 		"SITE", name, "WILD", w.wild, "SHELL", w.shell.Name, "INSIDE", w.inside.Name,
 		"OPEN4", w.open.Address, "OPEN6", w.open.Address6, "HOST", w.host.Address)
 	harness.New(t, harness.Provider(t), harness.Pool([]*lab.Host{w.host}, fmt.Sprintf("network = { dns_servers = [%q] }", lab.Resolver6)),
-		sandboxes(t), harness.Policy(rules),
+		resources, harness.Policy(rules),
 		namedPolicy("strict", fmt.Sprintf(`allow = [{ domains = [%q] }]`, w.other)),
 		namedPolicy("learning", `mode = "audit"`, fmt.Sprintf(`deny = [{ domains = [%q] }]`, w.other)),
 	).Apply(t)

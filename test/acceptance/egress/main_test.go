@@ -26,9 +26,10 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) {
-	harness.Main(m, lab.Tools, lab.Clients, lab.Engines, lab.Debian13Firewalls, squid)
-}
+// labParts is a variable, so that a file with a build tag can add to it.
+var labParts = []lab.Part{lab.Tools, lab.Clients, lab.Engines, lab.Debian13Firewalls, squid}
+
+func TestMain(m *testing.M) { harness.Main(m, labParts...) }
 
 // probe is under /usr, which sandboxes share with their host.
 const probe = "/usr/local/bin/probe"

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/test/cluster"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
@@ -57,22 +58,10 @@ func TestKubernetesNodesCases(t *testing.T) {
 	node := lab.NewHost(t, lab.Containerd2)
 	const state = "cat /etc/containerd/config.toml"
 	before := node.Run(t, "systemctl start containerd && "+state)
-	runCases(t, "kubernetes-nodes", "nodes = { worker-1 = "+harness.Host(node)+" }", "gvisor = { source = "+harness.Upload(unprivilegedGVisor(t))+" }")
+	runCases(t, "kubernetes-nodes", "nodes = { worker-1 = "+harness.Host(node)+" }", "gvisor = { source = "+harness.Upload(cluster.GVisor(t, "root"))+" }")
 	if after := node.Run(t, "systemctl is-active --quiet containerd && "+state); after != before {
 		t.Errorf("containerd's configuration is now:\n%s\nand was:\n%s", after, before)
 	}
-}
-
-// unprivilegedGVisor packs gVisor with the shim that can start on a lab host.
-func unprivilegedGVisor(t *testing.T) string {
-	t.Helper()
-	archive := filepath.Join(t.TempDir(), "gvisor.tar")
-	pack := exec.Command("tar", "-cf", archive, "--transform=s/"+lab.UnprivilegedShim+"/"+lab.Shim+"/", lab.Runsc, "gvisor-bin", lab.UnprivilegedShim)
-	pack.Dir = filepath.Dir(lab.GVisorFile(t, lab.Runsc))
-	if said, err := pack.CombinedOutput(); err != nil {
-		t.Fatalf("tar: %v: %s", err, said)
-	}
-	return archive
 }
 
 // taggedRepository holds the modules at a tag, and none on its branch.
