@@ -28,6 +28,7 @@ echo /usr/lib/lab/bin/modprobe >/proc/sys/kernel/modprobe
 modprobe kvm halt_poll_ns=0
 modprobe kvm_amd
 modprobe tun
+modprobe loop
 ip link set eth0 up
 ip address add %s/24 dev eth0
 ip address add %s/64 dev eth0

@@ -99,6 +99,27 @@ func TestPolicyInForce(t *testing.T) {
 	}
 }
 
+// This test is not parallel, since its servers take the same fixed addresses as those of TestPolicyInForce.
+func TestPolicyInForceUnderBubblewrap(t *testing.T) {
+	w := newWorldOn(t, newHost(t, lab.Clients, lab.Bubblewrap),
+		harness.Bubblewrap()+profileOn(t, "sandfleet_bubblewrap_runtime.test", "evidence_inside = false", `user = "root"`))
+	w.testFromInside(t, newSandbox(t, w.host))
+	w.grants(t, box{})
+}
+
+// testFromInside runs the parts of TestPolicyInForce that depend on the runtime.
+func (w world) testFromInside(t *testing.T, b box) {
+	for _, part := range []struct {
+		name string
+		test func(*testing.T, box)
+	}{
+		{"addresses", w.addresses}, {"lookups", w.lookups}, {"names in connections", w.names}, {"protected ranges", w.protected},
+		{"host and neighbours", w.neighbours}, {"real clients", w.realClients}, {"awkward DNS", w.awkwardDNS}, {"awkward connections", w.awkwardConnections},
+	} {
+		t.Run(part.name, func(t *testing.T) { part.test(t, b) })
+	}
+}
+
 func (w world) addresses(t *testing.T, b box) {
 	b.reaches(t, "tcp", at(w.closed.Address, 8))
 	assertSilence(t, "ip daddr "+w.closed.Address+" th dport != 8", "ip6 daddr "+w.closed.Address6, "ip daddr "+w.open.Address+" th dport { 8, 9 }",

@@ -27,7 +27,7 @@ import (
 )
 
 // labParts is a variable, so that a file with a build tag can add to it.
-var labParts = []lab.Part{lab.Tools, lab.Clients, lab.Engines, lab.Debian13Firewalls, squid}
+var labParts = []lab.Part{lab.Tools, lab.Clients, lab.Bubblewrap, lab.Engines, lab.Debian13Firewalls, squid}
 
 func TestMain(m *testing.M) { harness.Main(m, labParts...) }
 
@@ -66,10 +66,16 @@ func withProbe(t *testing.T) lab.Option {
 // sandboxes gives the profile "test", with the host's programs and authorities.
 func sandboxes(t *testing.T, extra ...string) string {
 	t.Helper()
+	return harness.GVisor(t) + profileOn(t, "sandfleet_gvisor_runtime.test", extra...)
+}
+
+func profileOn(t *testing.T, runtime string, extra ...string) string {
+	t.Helper()
 	mounts := `mounts = [for target, source in {
     "/usr" = "/usr", "/lib" = "/usr/lib", "/lib64" = "/usr/lib64", "/etc/ssl" = "/etc/ssl"
   } : { source = source, target = target }]`
-	return harness.GVisor(t) + harness.Image(t) + harness.Profile(append(extra, harness.WithPolicy, mounts, "evidence = true", "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")...)
+	return harness.Image(t) + harness.NamedProfile("test", runtime,
+		append(extra, harness.WithPolicy, mounts, "evidence = true", "limits = { cpus = 0.5, memory_mib = 384, disk_mib = 64 }")...)
 }
 
 func namedPolicy(name string, arguments ...string) string {

@@ -26,21 +26,11 @@ const leakingPod = `{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {
   containers: [{name: main, image: %q, command: [/bin/sleep, infinity], securityContext: {capabilities: {add: [ALL]}}, volumeMounts: [
     {name: usr, mountPath: /usr}, {name: usr, mountPath: /lib, subPath: lib}, {name: usr, mountPath: /lib64, subPath: lib64}, {name: ssl, mountPath: /etc/ssl}]}]}}`
 
-// TestPolicyInForceInAPod runs the parts of TestPolicyInForce that act from inside a sandbox.
 func TestPolicyInForceInAPod(t *testing.T) {
 	c := cluster.New(t)
 	w := newWorldOn(t, c.Join(t, nodeClients, withProbe(t)), harness.GVisor(t,
 		"register = { containerd = { "+harness.WithPolicy+" } }", "shim = "+harness.Upload(lab.GVisorFile(t, lab.UnprivilegedShim))))
 	c.Create(t, fmt.Sprintf(leakingPod, c.Image))
 	c.AwaitReady(t, "pod/leak")
-	pod := box{host: w.host, prefix: []string{"kubectl", "exec", "--stdin", "leak", "--"}}
-	for _, part := range []struct {
-		name string
-		test func(*testing.T, box)
-	}{
-		{"addresses", w.addresses}, {"lookups", w.lookups}, {"names in connections", w.names}, {"protected ranges", w.protected},
-		{"host and neighbours", w.neighbours}, {"real clients", w.realClients}, {"awkward DNS", w.awkwardDNS}, {"awkward connections", w.awkwardConnections},
-	} {
-		t.Run(part.name, func(t *testing.T) { part.test(t, pod) })
-	}
+	w.testFromInside(t, box{host: w.host, prefix: []string{"kubectl", "exec", "--stdin", "leak", "--"}})
 }
