@@ -24,6 +24,8 @@ plugin_dir = $(PLUGIN_DIR:~/%=$(HOME)/%)
 tool = "$$(scripts/tool $(1))"
 tfplugindocs = terraform=$(call tool,terraform) && PATH="$$(dirname "$$terraform"):$$PATH" \
 	SANDFLEET_GENERATING_DOCS=1 $(call tool,tfplugindocs)
+# For a program that is only compiled, this halves the time.
+unoptimized := -gcflags='all=-N -l -dwarf=false' -ldflags='-s -w'
 slow_tags := kvm,cgroupv2,kubernetes
 
 help: ## List the targets
@@ -83,8 +85,8 @@ lint: ## Check the Go code, the workflows, the scripts and the formatting of Ter
 	$(call tool,terraform-or-tofu) fmt -check -diff -recursive $(wildcard examples modules)
 
 cross: ## Check that the provider compiles for macOS and Windows
-	GOOS=darwin GOARCH=arm64 go build -o /dev/null .
-	GOOS=windows GOARCH=amd64 go build -o /dev/null .
+	GOOS=darwin GOARCH=arm64 go build $(unoptimized) -o /dev/null .
+	GOOS=windows GOARCH=amd64 go build $(unoptimized) -o /dev/null .
 
 vulncheck: ## Look for known vulnerabilities; needs Go's online database
 	$(call tool,govulncheck) ./...

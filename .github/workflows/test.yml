@@ -21,6 +21,7 @@ jobs:
       - uses: actions/setup-go@v5
         with:
           go-version-file: go.mod
+      - uses: mamba-org/setup-micromamba@v2
       # The lab needs root. Root uses the Go caches that setup-go restores.
       - run: sudo env "PATH=$PATH" "GOCACHE=$(go env GOCACHE)" "GOMODCACHE=$(go env GOMODCACHE)" .ci/run
       - run: sudo chown -R "$USER" "$(go env GOCACHE)" "$(go env GOMODCACHE)"
