@@ -260,8 +260,8 @@ variable "network" {
 variable "overhead" {
   description = "What gVisor itself costs for each pod. Kubernetes adds it to the pod's requests and limits."
   type = object({
-    cpus       = optional(number, 0.01)
-    memory_mib = optional(number, 48)
+    cpus       = optional(number, 0.001)
+    memory_mib = optional(number, 16)
 
     cpu = optional(string), memory = optional(string), memory_mb = optional(string) # misspellings
   })

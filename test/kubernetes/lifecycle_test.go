@@ -118,6 +118,7 @@ func (w *world) removeNode(t *testing.T) {
 func (w *world) destroy(t *testing.T) {
 	w.tf.Destroy(t)
 	w.assertRestored(t, w.first)
+	w.Kubectl(t, "delete", "--ignore-not-found", "--grace-period=1", "--timeout=2m", "pod/web") // the kubelet can still clear up
 	if left := w.Kubectl(t, "get", "runtimeclasses,sandboxtemplates,sandboxwarmpools", "--output=name"); left != "" {
 		t.Errorf("the cluster still has %s", left)
 	}

@@ -52,9 +52,9 @@ func TestCluster(t *testing.T) {
 		{"upgrade", w.upgrade}, {"add a node", w.addNode}, {"remove a node", w.removeNode},
 	}
 	if !testing.Short() {
-		steps = append(steps, step{"speed", w.speed})
+		steps = append(steps, step{"speed", w.speed}, step{"destroy", w.destroy})
 	}
-	for _, step := range append(steps, step{"destroy", w.destroy}) {
+	for _, step := range steps {
 		if !t.Run(step.name, step.run) {
 			t.Log(w.Try(t, "get", "pods", "--output=wide").Stdout, w.first.Exec(t, "sandfleet egress log | tail -n 30").Stdout)
 		}

@@ -72,7 +72,7 @@ func compare(t *testing.T, what string, measurements ...func(name string) time.D
 // timeReady creates an object in a collection, and times it until it is ready.
 func (w *world) timeReady(t *testing.T, collection, name, manifest string) time.Duration {
 	t.Helper()
-	changes := w.Request(t, http.MethodGet, collection+"?watch=1&timeoutSeconds=180&fieldSelector=metadata.name="+name, "")
+	changes := w.Request(t, http.MethodGet, collection+"?watch=1&resourceVersion=0&timeoutSeconds=180&fieldSelector=metadata.name="+name, "")
 	started := time.Now()
 	w.Request(t, http.MethodPost, collection, manifest)
 	for {

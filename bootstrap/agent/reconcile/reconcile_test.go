@@ -187,3 +187,19 @@ func TestAPoolGoesLastAndOnlyIfAllElseHas(t *testing.T) {
 		t.Errorf("removed %v, want %v", host.removed, want)
 	}
 }
+
+func TestAHostWaitsForItsPodsOrStays(t *testing.T) {
+	host, r := newHost(t)
+	removal, pods := spec.Removal{Kind: spec.KindPool, Token: poolToken, SparePods: true}, []string{"default/web"}
+	r.RunningPods = func(context.Context) []string { return pods }
+	_, err := r.Remove(t.Context(), removal, quiet)
+	if assertSays(t, err, "default/web"); spec.CodeOf(err) != spec.HasPods || len(host.removed) > 0 {
+		t.Errorf("got %v, after removing %v", err, host.removed)
+	}
+	removal.Grace = time.Hour
+	r.Load = func(context.Context) (spec.Load, error) { return spec.Load{}, nil }
+	_, err = r.Remove(t.Context(), removal, func(string, ...any) { pods = nil }) // they end once it says that it waits
+	if must(t, err); len(host.values) > 0 {
+		t.Errorf("the host still has %v", host.values)
+	}
+}
