@@ -31,7 +31,7 @@ func Facts() (spec.Facts, error) {
 	return spec.Facts{
 		Architecture: runtime.GOARCH,
 		Kernel:       unix.ByteSliceToString(name.Release[:]),
-		KVM:          CheckKVM() == nil,
+		KVM:          CheckKVM(KVMDevice) == nil,
 		Shape:        shape,
 		Advisories:   advisories(os.DirFS("/")),
 	}, nil
@@ -63,17 +63,20 @@ func Disk() (totalMiB, freeMiB int64, err error) {
 	return int64(stat.Blocks) * stat.Frsize / mib, int64(stat.Bavail) * stat.Frsize / mib, err
 }
 
-// CheckKVM says why /dev/kvm cannot be used. Passing is no promise that a guest
-// boots: only a boot proves that.
-func CheckKVM() error {
-	const getAPIVersion = 0xAE00
-	f, err := os.OpenFile("/dev/kvm", os.O_RDWR, 0)
+// KVMDevice is where a host has KVM.
+const KVMDevice = "/dev/kvm"
+
+// CheckKVM says why a device cannot be used as KVM. Only a boot finds the rest:
+// nested virtualisation can answer every question and still not work.
+func CheckKVM(device string) error {
+	const getAPIVersion, onlyVersion = 0xae00, 12
+	f, err := os.OpenFile(device, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	if _, err := unix.IoctlRetInt(int(f.Fd()), getAPIVersion); err != nil {
-		return fmt.Errorf("/dev/kvm does not answer: %w", err)
+	if version, _ := unix.IoctlRetInt(int(f.Fd()), getAPIVersion); version != onlyVersion {
+		return fmt.Errorf("%s is not a KVM device", device)
 	}
 	return nil
 }

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
@@ -40,7 +41,7 @@ func launch(ctx context.Context, config machine.Config, from machine.Snapshot) (
 	if err != nil {
 		return nil, err
 	}
-	if err := checkKVM(kvmDevice); err != nil {
+	if err := checkKVM(capacity.KVMDevice); err != nil {
 		return nil, err
 	}
 	if err := writeDisks(ctx, config, from); err != nil {

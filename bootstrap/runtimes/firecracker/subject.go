@@ -12,6 +12,7 @@ import (
 	"runtime"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/capacity"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
@@ -36,8 +37,8 @@ type Subject struct {
 // Observe reports a host that has lost KVM.
 func (Subject) Observe(context.Context, spec.Record) []string {
 	// Not checkKVM: a plan may run as a user who cannot open the device.
-	if _, err := os.Stat(kvmDevice); errors.Is(err, os.ErrNotExist) {
-		return []string{kvmDevice + " is missing"}
+	if _, err := os.Stat(capacity.KVMDevice); errors.Is(err, os.ErrNotExist) {
+		return []string{capacity.KVMDevice + " is missing"}
 	}
 	return nil
 }
@@ -48,7 +49,7 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if err != nil {
 		return spec.Result{}, err
 	}
-	if err := checkKVM(kvmDevice); err != nil {
+	if err := checkKVM(capacity.KVMDevice); err != nil {
 		return spec.Result{}, err
 	}
 	record := job.Record
