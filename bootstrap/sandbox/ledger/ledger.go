@@ -17,6 +17,7 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
@@ -34,11 +35,16 @@ const (
 // An ID names one sandbox.
 type ID string
 
-// NewID returns a random ID.
+// NewID returns a random ID. It has a letter, because it becomes a hostname, and
+// the C library takes a name of digits alone for a malformed address.
 func NewID() ID {
-	var raw [idBytes]byte
-	_, _ = rand.Read(raw[:]) // never fails
-	return ID(hex.EncodeToString(raw[:]))
+	for {
+		var raw [idBytes]byte
+		_, _ = rand.Read(raw[:]) // never fails
+		if id := hex.EncodeToString(raw[:]); strings.ContainsFunc(id, unicode.IsLetter) {
+			return ID(id)
+		}
+	}
 }
 
 // IsID says whether text has the form of an ID.

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"os"
+	"strings"
 	"testing"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
@@ -30,5 +31,14 @@ func TestStoredEntryOpensWhole(t *testing.T) {
 	}
 	if got, err := json.Marshal(entry); !bytes.Equal(got, bytes.TrimSpace(sample)) {
 		t.Errorf("the entry was rewritten (%v):\n got %s\nwant %s", err, got, sample)
+	}
+}
+
+// One in 280 random IDs would be all digits.
+func TestAnIDIsNeverANumber(t *testing.T) {
+	for range 10_000 {
+		if id := string(NewID()); !IsID(id) || strings.Trim(id, "0123456789") == "" {
+			t.Fatalf("got the ID %s", id)
+		}
 	}
 }
