@@ -34,7 +34,7 @@ func TestReadmeSnippetPlansWhenPasted(t *testing.T) {
 	if !strings.Contains(snippet, `provider "sandfleet"`) {
 		snippet += harness.Provider(t)
 	}
-	withModules(t, snippet).Must(t, "plan").AssertSays(t, "module.fleet.sandfleet_host_pool.this will be created")
+	withModules(t, snippet).Must(t, "plan", "-var=key_digest="+strings.Repeat("ab", 32)).AssertSays(t, "module.fleet.sandfleet_host_pool.this will be created")
 }
 
 func TestMisspeltKeysInModules(t *testing.T) {
