@@ -37,9 +37,11 @@ func Run(t *testing.T, host Host, runtime string) string {
 	self, err := os.Open("/proc/self/exe")
 	must(t, err)
 	defer self.Close()
+	// The verdict is the last line of the log. In a container with cgroup v1, systemd may
+	// not be told that the unit has emptied, and then reports that stopping it timed out.
 	cmd := host.Command("sh", "-ec", `trap "rm $0" EXIT; cat >$0; chmod +x $0; rm -f $0.log
-		systemd-run --quiet --collect --unit=$1 -p Type=oneshot -p Delegate=yes -p StandardOutput=file:$0.log --setenv=$2 $0 -test.v || failed=1
-		cat $0.log; rm $0.log; exit ${failed:-0}`, program, unit, runtimeVariable+"="+runtime)
+		systemd-run --quiet --collect --unit=$1 -p Type=oneshot -p Delegate=yes -p TimeoutStopSec=2 -p StandardOutput=file:$0.log --setenv=$2 $0 -test.v || true
+		cat $0.log; rm $0.log`, program, unit, runtimeVariable+"="+runtime)
 	cmd.Stdin = self
 	said, err := cmd.CombinedOutput()
 	if t.Logf("on the host:\n%s", said); err != nil || !strings.Contains(string(said), "\nPASS\n") {

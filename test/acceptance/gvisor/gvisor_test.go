@@ -51,12 +51,12 @@ func TestBadArgumentsFailAtPlan(t *testing.T) {
 		{"version = \"20261116.0\"\nmirror = \"mirror.example.com\"", `"mirror.example.com" is not a URL`},
 		{"version = \"20261116.0\"\nregister = { docker = { name = \"runc\", unfiltered = true } }", "one of the engines' own runtimes"},
 		{"version = \"20261116.0\"\nregister = { podman = { name = \"a; b\", unfiltered = true } }", `"a; b" is not a valid name`},
+		{"version = \"20261116.0\"\nregister = { containerd = { egress_policy = \"policy/p@1\", ingress_cidrs = [\"10.0.0.1/8\"] } }", "has host bits set"},
 	}
 	// These need the whole resource, so they are found only once the rest is valid.
 	later := []struct{ arguments, want string }{
 		{"version = \"20261116.0\"\nregister = { docker = {} }", "Set exactly one of egress_policy and unfiltered = true"},
 		{"version = \"20261116.0\"\nregister = { containerd = { unfiltered = true, ingress_cidrs = [\"10.0.0.0/8\"] } }", "would have no effect"},
-		{"version = \"20261116.0\"\nregister = { containerd = { egress_policy = \"policy/p@1\", ingress_cidrs = [\"10.0.0.1/8\"] } }", "has host bits set"},
 	}
 	tf := harness.New(t)
 	for _, group := range [][]struct{ arguments, want string }{cases, later} {
