@@ -13,6 +13,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
@@ -40,6 +42,9 @@ func launch(config machine.Config, command ...string) (machine.Machine, error) {
 	if err := writeConfigs(config, endpoint); err != nil {
 		return nil, fmt.Errorf("describe the sandbox to runsc: %w", err)
 	}
+	if err := mountState(config); err != nil {
+		return nil, fmt.Errorf("make runsc's state directory: %w", err)
+	}
 	sink, err := trace.Listen(endpoint, config.Evidence)
 	if err != nil {
 		return nil, err
@@ -55,9 +60,26 @@ func launch(config machine.Config, command ...string) (machine.Machine, error) {
 }
 
 // Clean implements machine.Driver. runsc keeps its files in the machine's
-// directory, and all but one of its mounts in namespaces that end with it.
+// directory, and all mounts outside its state in namespaces that end with it.
 func (Driver) Clean(config machine.Config) error {
-	return containers.UnmountNullNetns(filepath.Join(config.Dir, stateDir))
+	state := filepath.Join(config.Dir, stateDir)
+	// A sandbox of an earlier agent has its state on the disk, with a mount inside.
+	if err := unix.Unmount(state, unix.MNT_DETACH); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
+		return containers.UnmountNullNetns(state)
+	} else if err != nil {
+		return fmt.Errorf("unmount %s: %w", state, err)
+	}
+	return nil
+}
+
+// mountState keeps runsc's state in memory. runsc rewrites it to freeze and to thaw
+// a sandbox, which must work when a snapshot has just filled the disk.
+func mountState(config machine.Config) error {
+	state := filepath.Join(config.Dir, stateDir)
+	if err := os.Mkdir(state, 0o700); err != nil {
+		return err
+	}
+	return unix.Mount("tmpfs", state, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0711,size=16m")
 }
 
 const (
