@@ -197,6 +197,12 @@ func TestAHostWaitsForItsPodsOrStays(t *testing.T) {
 		t.Errorf("got %v, after removing %v", err, host.removed)
 	}
 	removal.Grace = time.Hour
+	pods = nil
+	r.Load = func(context.Context) (spec.Load, error) { pods = []string{"default/late"}; return spec.Load{}, nil }
+	_, err = r.Remove(t.Context(), removal, quiet)
+	if assertSays(t, err, "default/late"); len(host.removed) > 0 {
+		t.Errorf("removed %v under a pod that came during the drain", host.removed)
+	}
 	r.Load = func(context.Context) (spec.Load, error) { return spec.Load{}, nil }
 	_, err = r.Remove(t.Context(), removal, func(string, ...any) { pods = nil }) // they end once it says that it waits
 	if must(t, err); len(host.values) > 0 {

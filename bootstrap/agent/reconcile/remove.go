@@ -49,6 +49,11 @@ func (r *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress 
 		if err == nil && removal.Grace > 0 {
 			r.drain(ctx, pool, removal.Grace, progress)
 		}
+		if removal.SparePods { // the cluster may have sent one during the drain
+			if err := r.awaitPods(ctx, 0, progress); err != nil {
+				return err
+			}
+		}
 		return r.removePool(ctx, pool)
 	})
 }
