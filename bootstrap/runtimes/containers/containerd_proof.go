@@ -31,6 +31,7 @@ import (
 const (
 	containersService = "containerd.services.containers.v1.Containers/"
 	tasksService      = "containerd.services.tasks.v1.Tasks/"
+	versionMethod     = "containerd.services.version.v1.Version/Version"
 	// lostStatus is what the shim reports for a sandbox that has ended before the
 	// shim began to wait for it, as the trial's usually has.
 	lostStatus = 128
@@ -48,7 +49,7 @@ func (c containerd) run(ctx context.Context, t trial) error {
 	if err := c.runTask(ctx, t); err != nil {
 		said, _ := output(ctx, filepath.Join(t.bundle, "runsc"), "--version")
 		gvisor, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(said, "runsc version "), "release-"), " ")
-		answer, _ := c.call(ctx, "containerd.services.version.v1.Version/Version", nil)
+		answer, _ := c.call(ctx, versionMethod, nil)
 		version, _ := protowire.ConsumeString(answer.first())
 		return c.explainShim(err, gvisor, strings.TrimPrefix(version, "v"))
 	}

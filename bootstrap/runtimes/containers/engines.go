@@ -85,6 +85,11 @@ func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 	if err := errors.Join(e.check(ctx, entry), checkPolicy(registration.Policy)); err != nil {
 		return err
 	}
+	if c, ok := e.(containerd); ok && registration.RequireRunning {
+		if err := c.checkKubelets(ctx); err != nil {
+			return err
+		}
+	}
 	data, edited, err := e.file().with(entry)
 	if err != nil {
 		return err

@@ -5,11 +5,13 @@ package containers
 import (
 	"bytes"
 	"context"
+	"errors"
 	"path/filepath"
 	"slices"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // A distribution of Kubernetes runs a containerd of its own, and renders its
@@ -80,4 +82,17 @@ func findContainerds() []containerd {
 		return slices.Concat(running, []containerd{own}, stopped, unused)
 	}
 	return slices.Concat(running, stopped, []containerd{own}, unused)
+}
+
+// checkKubelets fails if a distribution runs that findContainerds has not found.
+// Its kubelet would never see an entry in the host's own containerd.
+func (c containerd) checkKubelets(ctx context.Context) error {
+	if c.socket == distributionSocket {
+		return nil
+	}
+	if _, err := (containerd{socket: distributionSocket}).call(ctx, versionMethod, nil); err != nil {
+		return nil //nolint:nilerr // none runs
+	}
+	return spec.Fail("find the kubelet's containerd", errors.New("k3s or RKE2 runs here, with a directory or a unit that sandfleet does not know"),
+		"Use its default data-dir and unit name.")
 }

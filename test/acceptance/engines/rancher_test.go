@@ -64,4 +64,9 @@ func TestDistributionLayouts(t *testing.T) {
 		hosts[i].Run(t, fmt.Sprintf("systemctl is-active %s && ! systemctl is-active %s && ! grep -r sandfleet %s", l.unit, l.idle, l.dir))
 	}
 	hosts[0].Run(t, "! ls "+layouts[0].dir+"*.tmpl")
+
+	// With another data-dir, the host's own containerd must not be proven in its place.
+	hosts[0].Run(t, "rm "+layouts[0].dir+"config.toml")
+	tf.ApplyFails(t, "default data-dir")
+	assertFile(t, hosts[0], containerdFile, configTOML)
 }
