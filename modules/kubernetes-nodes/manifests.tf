@@ -7,7 +7,15 @@ locals {
     metadata   = { name = var.runtime_class }
     handler    = var.handler
     scheduling = { nodeSelector = local.node_selector }
-    overhead   = { podFixed = { cpu = "${ceil(var.overhead.cpus * 1000)}m", memory = "${ceil(var.overhead.memory_mib)}Mi" } }
+    overhead   = { podFixed = local.overhead }
+  }
+
+  # In the form that the API server stores, or kubernetes_manifest reports an inconsistent result.
+  millicores = ceil(var.overhead.cpus * 1000)
+  mebibytes  = ceil(var.overhead.memory_mib)
+  overhead = {
+    cpu    = local.millicores % 1000 == 0 ? tostring(local.millicores / 1000) : "${local.millicores}m"
+    memory = local.mebibytes == 0 ? "0" : local.mebibytes % 1024 == 0 ? "${local.mebibytes / 1024}Gi" : "${local.mebibytes}Mi"
   }
 
   # A plugin that enforces NetworkPolicies sees connections before sandfleet does, so

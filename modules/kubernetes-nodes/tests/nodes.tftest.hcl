@@ -28,6 +28,19 @@ run "rejects_part_of_a_warm_sandbox" {
   expect_failures = [var.templates]
 }
 
+run "states_the_overhead_as_kubernetes_stores_it" {
+  command = plan
+
+  variables {
+    overhead = { cpus = 1, memory_mib = 2048 }
+  }
+
+  assert {
+    condition     = local.runtime_class.overhead.podFixed == { cpu = "1", memory = "2Gi" }
+    error_message = "The quantities are not canonical."
+  }
+}
+
 run "rejects_ingress_without_a_policy" {
   command = plan
 
