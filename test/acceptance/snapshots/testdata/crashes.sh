@@ -78,6 +78,14 @@ for full in 'pause victim' 'fork victim' 'snapshot create victim --files-only' '
 	sandfleet undrain >/dev/null
 	eventually in_state victim running
 done
+# So it does if something else takes the room that the failed snapshot gives back.
+sandfleet pause victim 2>err &
+call=$!
+await staged
+(while [ -e err ]; do head -c 4K /dev/zero >>/var/lib/filler || true; done) 2>/dev/null &
+if wait $call; then fail "it paused on a full disk"; fi
+rm err
+wait
 rm /var/lib/filler
 prints $((count += 1)) ask victim
 sandfleet pause victim
