@@ -45,10 +45,12 @@ func (w *world) claim(t *testing.T) {
 
 func (w *world) suspend(t *testing.T) {
 	name := w.claimed(t)
+	attachment := "find /run/sandfleet -name 'pod_default_" + name + "_*'"
+	w.first.Run(t, attachment+" | grep .")
 	w.Kubectl(t, "patch", "sandbox/"+name, "--type=merge", `--patch={"spec": {"operatingMode": "Suspended"}}`)
 	w.hurry(t, name)
 	w.Kubectl(t, "wait", "--for=condition=Suspended", "--timeout=3m", "sandbox/"+name)
-	w.awaitNone(t, w.first, "find /run/sandfleet -name 'pod_default_"+name+"_*'")
+	w.awaitNone(t, w.first, attachment)
 	w.Kubectl(t, "patch", "sandbox/"+name, "--type=merge", `--patch={"spec": {"operatingMode": "Running"}}`)
 	w.AwaitReady(t, "sandbox/"+name)
 	w.assertSays(t, name, "wget -qO- http://packages.example.com", "")

@@ -97,7 +97,7 @@ func (w *world) assertAdmits(t *testing.T, admitted, kept string) {
 	for _, address := range addresses {
 		url := "http://" + net.JoinHostPort(address, "80")
 		w.assertSays(t, admitted, "wget -qO- "+url, "hello from web")
-		w.assertSays(t, kept, "timeout 1 wget -qO- "+url+"; echo $?", "143") // no answer until SIGTERM
+		w.assertSays(t, kept, "timeout 3 wget -qO- "+url+"; echo $?", "143") // no answer until SIGTERM
 	}
 }
 
