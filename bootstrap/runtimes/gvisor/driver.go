@@ -13,8 +13,7 @@ import (
 	"path/filepath"
 	"slices"
 
-	"golang.org/x/sys/unix"
-
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/gvisor/trace"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/machine"
@@ -42,9 +41,6 @@ func launch(config machine.Config, command ...string) (machine.Machine, error) {
 	if err := writeConfigs(config, endpoint); err != nil {
 		return nil, fmt.Errorf("describe the sandbox to runsc: %w", err)
 	}
-	if err := mountState(config); err != nil {
-		return nil, fmt.Errorf("make runsc's state directory: %w", err)
-	}
 	sink, err := trace.Listen(endpoint, config.Evidence)
 	if err != nil {
 		return nil, err
@@ -59,37 +55,27 @@ func launch(config machine.Config, command ...string) (machine.Machine, error) {
 	return m, nil
 }
 
-// Clean implements machine.Driver. runsc keeps its files in the machine's
-// directory, and all mounts outside its state in namespaces that end with it.
+// Clean implements machine.Driver. runsc keeps its other files in the machine's
+// directory, and all but one of its mounts in namespaces that end with it.
 func (Driver) Clean(config machine.Config) error {
-	state := filepath.Join(config.Dir, stateDir)
-	// A sandbox of an earlier agent has its state on the disk, with a mount inside.
-	if err := unix.Unmount(state, unix.MNT_DETACH); errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
-		return containers.UnmountNullNetns(state)
-	} else if err != nil {
-		return fmt.Errorf("unmount %s: %w", state, err)
-	}
-	return nil
-}
-
-// mountState keeps runsc's state in memory. runsc rewrites it to freeze and to thaw
-// a sandbox, which must work when a snapshot has just filled the disk.
-func mountState(config machine.Config) error {
-	state := filepath.Join(config.Dir, stateDir)
-	if err := os.Mkdir(state, 0o700); err != nil {
+	// The last release kept the state in the machine's directory.
+	if err := errors.Join(containers.UnmountNullNetns(stateDir(config)), containers.UnmountNullNetns(filepath.Join(config.Dir, "state"))); err != nil {
 		return err
 	}
-	return unix.Mount("tmpfs", state, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "mode=0711,size=16m")
+	return os.RemoveAll(stateDir(config))
 }
 
 const (
 	sessionFile = "trace.json"
-	stateDir    = "state"
 	// firstInitFlag passes the connection where an init of version 1 looks for it.
 	firstInitFlag = "--pass-fd=3:3"
 )
 
-func rootFlag(config machine.Config) string { return "--root=" + filepath.Join(config.Dir, stateDir) }
+// stateDir is in memory, because runsc rewrites its state to freeze and to thaw
+// a sandbox, and that must work when a snapshot has just filled the disk.
+func stateDir(config machine.Config) string { return filepath.Join(layout.Run, "runsc-"+config.ID) }
+
+func rootFlag(config machine.Config) string { return "--root=" + stateDir(config) }
 
 // writeConfigs writes the OCI configuration and that of the trace.
 func writeConfigs(config machine.Config, endpoint string) (err error) {
