@@ -14,7 +14,7 @@ import e2b
 import httpx
 from e2b import AsyncSandbox, PtySize, Sandbox, SandboxQuery
 from e2b.sandbox.filesystem.filesystem import WriteEntry
-from websockets.sync.client import connect as websocket
+from websockets.asyncio.client import connect as websocket
 
 VERSION = importlib.metadata.version("e2b")
 NEWEST = VERSION != "2.31.0"
@@ -323,9 +323,14 @@ class Ports(unittest.TestCase):
         self.assertIn("kept", echo)
         for token in (box.traffic_access_token, box._envd_access_token):
             self.assertNotIn(token, echo + run("env; cat /proc/*/environ 2>&1; true", user="root"))
-        with websocket(url.replace("https", "wss") + "/socket", ssl=TLS, additional_headers=headers, open_timeout=120) as socket:
-            socket.send("ping")
-            self.assertEqual(socket.recv(), "ping")
+
+        # The threaded client reads and writes one TLS socket at once, which Python's ssl does not always survive.
+        async def ping():
+            async with websocket(url.replace("https", "wss") + "/socket", ssl=TLS, additional_headers=headers, open_timeout=120) as socket:
+                await socket.send("ping")
+                return await socket.recv()
+
+        self.assertEqual(asyncio.run(ping()), "ping")
 
 
 unittest.main()

@@ -1,4 +1,5 @@
 """Runs the client that the first argument names against the server that the second does."""
+import asyncio
 import ssl
 import sys
 import urllib.request
@@ -17,12 +18,15 @@ if client == "events":
             urllib.request.urlopen(f"https://{server}/v1/next").read()
 
 if client == "websocket":
-    from websockets.sync.client import connect
+    from websockets.asyncio.client import connect  # the threaded client races on its TLS socket
 
-    with connect(f"wss://{server}/v1/socket") as socket:
-        for word in ["first", "second"]:
-            socket.send(word)
-            print(socket.recv(), end=" ")
+    async def talk():
+        async with connect(f"wss://{server}/v1/socket") as socket:
+            for word in ["first", "second"]:
+                await socket.send(word)
+                print(await socket.recv(), end=" ")
+
+    asyncio.run(talk())
 
 if client == "grpc":
     import grpc
