@@ -24,6 +24,8 @@ type fakeHost struct {
 	peers sync.Map // a connection's access.Caller
 	// boots, saves and exits are write-locked by a test, to hold those back.
 	boots, saves, exits sync.RWMutex
+	// writers are the goroutines that use the test's root directory, and so must end before it goes.
+	writers sync.WaitGroup
 
 	mu          sync.Mutex
 	measures    measures
@@ -103,7 +105,7 @@ func (h *fakeHost) start(_ context.Context, entry ledger.Entry, socket *os.File)
 		h.supervisors[entry.ID] = s
 		h.peak = max(h.peak, len(h.supervisors))
 	})
-	go s.run()
+	h.writers.Go(s.run)
 	return nil
 }
 
@@ -128,8 +130,8 @@ func pass(gate *sync.RWMutex) {
 }
 
 func (s *fakeSupervisor) run() {
-	go s.accept()
-	go func() {
+	s.host.writers.Go(s.accept)
+	s.host.writers.Go(func() {
 		pass(&s.host.boots)
 		if err := read(s.host, &s.host.broken); err != nil {
 			s.end(control.ResultOf(err))
@@ -140,7 +142,7 @@ func (s *fakeSupervisor) run() {
 		}
 		s.publish(control.Status{Booted: true})
 		close(s.booted)
-	}()
+	})
 	<-s.life.Done()
 	s.publish(control.Status{End: control.ResultOf(context.Cause(s.life))})
 	pass(&s.host.exits)
@@ -216,7 +218,7 @@ func (s *fakeSupervisor) accept() {
 		}
 		s.mu.Unlock()
 		if order.Kind == control.OrderSave {
-			go s.save(conn, *order.Save)
+			s.host.writers.Go(func() { s.save(conn, *order.Save) })
 		} else if !watching {
 			conn.Close()
 		}

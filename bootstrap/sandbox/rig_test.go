@@ -63,6 +63,7 @@ func newRig(t *testing.T) *rig {
 		for _, s := range left {
 			s.crash()
 		}
+		r.writers.Wait()
 	})
 	return r
 }
