@@ -12,10 +12,10 @@ import (
 
 // poolRefs holds the ref of each pool that this plan has refreshed, by its uid.
 //
-// A resource keeps its old copy of the ref when only labels or drain flags
-// change. Left at that, they would all be printed once a host is added. So the
-// copy is brought up to date as its state is loaded, where Terraform does not
-// take a difference for drift.
+// A resource keeps its old copy of the ref when only labels or drain flags change. A later
+// plan that adds a host would then print all of those changes. So the copy is brought up
+// to date as the resource's state is loaded, where Terraform does not take a difference
+// for drift.
 type poolRefs struct{ byUID sync.Map }
 
 func (p *poolRefs) remember(state *tfprotov6.DynamicValue) {

@@ -74,7 +74,7 @@ func (r *hostPool) ModifyPlan(ctx context.Context, req resource.ModifyPlanReques
 		return !sameWay || !ok || spec.Hash(want) != spec.Hash(priorSpecs[name])
 	})
 	m.sumCapacity(ctx, diags)
-	if len(loadPoolMemory(ctx, req.Private, diags).Leaving) > 0 { // an unknown value brings the update that they need
+	if len(loadPoolMemory(ctx, req.Private, diags).Leaving) > 0 { // an unknown value forces the update that cleans those hosts
 		m.Capacity = types.ObjectUnknown(totalType.AttrTypes)
 	}
 	if req.State.Raw.IsNull() {
@@ -142,7 +142,7 @@ func (m *poolModel) planRef(ctx context.Context, prior *poolModel, diags *diag.D
 	if !prior.Bastion.IsNull() && sameMachine(ctx, m.Bastion, prior.Bastion) {
 		bastionKey = pinnedKey(ctx, priorRef["bastion"])
 	}
-	if bastionKey == nil && known(m.Hosts) && len(hosts) == 0 { // no connection will show it
+	if bastionKey == nil && known(m.Hosts) && len(hosts) == 0 { // with no hosts, no connection will learn the bastion's key
 		bastionKey = types.StringNull()
 	}
 	ref := map[string]attr.Value{

@@ -68,7 +68,7 @@ type reviewer interface {
 
 // common is embedded in every model.
 type common struct {
-	// ID is the token that marks this resource's records on hosts.
+	// ID is random. Its spec.Token marks this resource's records on hosts.
 	ID       types.String   `tfsdk:"id"`
 	Pool     types.Object   `tfsdk:"pool"`
 	Name     types.String   `tfsdk:"name"`

@@ -140,8 +140,8 @@ func argumentsKnown(config tfsdk.Config) bool {
 	return true
 }
 
-// seedComputed gives the computed attributes their prior values, or makes them
-// unknown. The token always stays.
+// seedComputed gives the computed attributes their prior values, or makes them unknown. An
+// existing resource always keeps its id.
 func seedComputed(req resource.ModifyPlanRequest, keep bool) tftypes.Value {
 	planned, prior := rawFields(req.Plan.Raw), rawFields(req.State.Raw)
 	for name, attribute := range req.Plan.Schema.GetAttributes() {

@@ -10,8 +10,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// warnOfHosts passes on what the hosts that have been read say against a
-// resource that they hold as it was applied, such as limits that can never fit.
+// warnOfHosts passes on the hosts' warnings about this version of a resource, such as
+// limits that can never fit. It uses only the reports that have been read.
 func warnOfHosts(f *fleet.Fleet, pool fleet.Pool, ref spec.Ref, diags *diag.Diagnostics) {
 	warnings := fleet.Failures{}
 	for name := range pool.Hosts {

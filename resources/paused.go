@@ -12,9 +12,9 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// warnOfPaused says how many paused sandboxes and snapshots go with a profile or a
-// tenant, as it leaves every host that it is on but those that stay. With staying
-// unknown, nothing can be said. Hosts that cannot be asked are reported elsewhere.
+// warnOfPaused says how many paused sandboxes and snapshots are destroyed when a profile
+// or a tenant is taken off its hosts, except those in staying. It says nothing if staying
+// is unknown. Hosts that cannot be asked are reported elsewhere.
 func (r *member[M, P]) warnOfPaused(ctx context.Context, on common, staying types.Map, diags *diag.Diagnostics) {
 	if r.kind != spec.KindProfile && r.kind != spec.KindTenant || !known(on.Pool) || !known(on.Selector) || staying.IsUnknown() {
 		return

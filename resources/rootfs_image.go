@@ -80,7 +80,7 @@ type imageModel struct {
 	Path        types.String `tfsdk:"path"`
 
 	// resolved is the registry's digest. A new one becomes ImageDigest only once a host has
-	// built it, so that pushing a repaired image under the same tag helps.
+	// built it, so that after a failed build the next apply resolves the tag again.
 	resolved types.String
 	// built is Digests, with what hosts have reported since.
 	built map[string]spec.Digest

@@ -109,8 +109,8 @@ func selectorIn(text string) (spec.Ref, selector) {
 	return ref, s
 }
 
-// UnknownRefs carries what is known of refs whose hash is not: their beginning.
-// Terraform's protocol has a place for that, and the framework does not.
+// UnknownRefs carries the known prefix, KIND/NAME?SELECTOR@, of refs whose hash is unknown
+// until apply. Terraform's protocol has a place for that, and the framework does not.
 type UnknownRefs struct {
 	// Arguments holds the beginning of each top-level argument that is unknown.
 	Arguments map[string]string
@@ -141,7 +141,7 @@ func checkSelection(ctx context.Context, label string, own selector, hosts attr.
 	}
 	for argument, value := range rawFields(config) {
 		for _, text := range append(stringsIn(value), unknownRefs(ctx).Arguments[argument]) {
-			// Naming a profile only grants or prefers it, wherever it may be.
+			// A tenant or the API may name a profile that some of its hosts lack.
 			part, its := selectorIn(text)
 			if len(its) == 0 || part.Kind == spec.KindProfile {
 				continue

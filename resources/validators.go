@@ -12,7 +12,7 @@ func checked(check func(string) error) []validator.String {
 	return []validator.String{stringCheck(check)}
 }
 
-// parsed is checked for a function that also returns the clean value.
+// parsed is like checked, for a function that also returns the clean value.
 func parsed[T any](parse func(string) (T, error)) []validator.String {
 	return checked(func(text string) error {
 		_, err := parse(text)

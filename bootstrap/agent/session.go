@@ -31,7 +31,7 @@ func Session(ctx context.Context) error {
 	return providerapi.ServeStdio(ctx, providerapi.Handler(e))
 }
 
-// Detach drops what a login's settings would otherwise pass on to our files.
+// Detach resets the umask and the working directory, so that our files do not depend on the login's.
 func Detach() error {
 	syscall.Umask(0o022)
 	return os.Chdir("/")

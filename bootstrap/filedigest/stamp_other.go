@@ -2,5 +2,5 @@
 
 package filedigest
 
-// stamp remembers nothing where any program can set a file's times back.
+// stamp turns the cache off on systems where any program can set a file's times back.
 func stamp(string) string { return "" }

@@ -142,10 +142,12 @@ func (h *Host) Keys() (host, bastion string) {
 	return h.link.conn.HostKey(), h.link.conn.BastionKey()
 }
 
-// machine is the same over all links to a host. The host must have been seen.
+// machine identifies the running machine, whichever link reaches it. The host must have
+// given a report.
 func (h *Host) machine() [2]string { return [2]string{h.link.conn.HostKey(), h.Seen().Boot} }
 
-// lockHolder returns the host as this apply has changed it, or as it is.
+// lockHolder returns h on the link through which this apply holds the machine's lock, or h
+// itself if there is no such link.
 func (h *Host) lockHolder() *Host {
 	held, _ := h.fleet.holders.Load(h.machine())
 	if l, ok := held.(*link); ok {

@@ -80,8 +80,8 @@ func (f *Fleet) Join(ctx context.Context, m Membership, names []string) Outcome 
 	})
 }
 
-// deliverUnlessInstalled changes nothing for good: a delivered agent that is not
-// asked to install itself goes with its session.
+// deliverUnlessInstalled makes no lasting change: a delivered agent that is not asked to
+// install itself is deleted when its session ends.
 func (h *Host) deliverUnlessInstalled(ctx context.Context) error {
 	report, err := h.Report(ctx)
 	if err == nil && report.Agent != "" && report.Agent == h.fleet.agents.Digest(report.Facts.Architecture) {
@@ -116,8 +116,8 @@ func (f *Fleet) join(ctx context.Context, m Membership, h *Host) (err error) {
 	return h.apply(ctx, f.member(m, h.Name), spec.Change{Pool: m.UID, Adopt: m.Adopt}, Goal{Spec: m.Specs[h.Name]})
 }
 
-// Finish closes the hosts that have joined to other pools. Call it once the
-// pool is sure to be saved. If it fails on a host, the next plan says so.
+// Finish marks the hosts that have joined, so that no other pool can take them over. Call
+// it once the pool is sure to be saved. If it fails on a host, the next plan says so.
 func (f *Fleet) Finish(ctx context.Context, pool Pool, names []string) {
 	Each(f, pool, names, func(h *Host) error {
 		if h.Seen() == nil {
@@ -131,9 +131,9 @@ func (f *Fleet) Finish(ctx context.Context, pool Pool, names []string) {
 	})
 }
 
-// otherNameOf returns the host of a pool that is the same machine as h, reached at
-// another address, or "". It asks the host that the machine knows itself as, and
-// fails if that one cannot say.
+// otherNameOf returns the host of a pool that is the same machine as h, reached at another
+// address, or "". It compares boot IDs with the host that is named in the machine's pool
+// record, and fails if that host cannot be read.
 func (f *Fleet) otherNameOf(ctx context.Context, pool Pool, h *Host) (string, error) {
 	report := h.Seen()
 	held, _ := report.Find(spec.KindPool, "")

@@ -37,7 +37,7 @@ func (f *Fleet) Withdraw(ctx context.Context, pool Pool, kind spec.Kind, id stri
 	})).withoutAgentless()
 }
 
-// withoutAgentless drops the hosts with no agent, which most likely have nothing else.
+// withoutAgentless drops the hosts with no agent, which most likely have nothing of ours to remove.
 func (f Failures) withoutAgentless() Failures {
 	maps.DeleteFunc(f, func(_ string, failure *spec.Failure) bool { return failure.Code == spec.NoAgent })
 	return f

@@ -57,7 +57,7 @@ type task struct {
 	urgent bool
 }
 
-// rollout is one resource's way through the hosts.
+// rollout is the state of one resource's rollout.
 type rollout struct {
 	Outcome
 	task
@@ -69,8 +69,8 @@ type rollout struct {
 	preparing map[string]func() error
 }
 
-// roll is the whole story of an apply: look at every host, then change those
-// that need it, batch by batch, for as long as the failure budget lasts.
+// roll runs a rollout: it looks at every host, then changes those that need it, batch by
+// batch, for as long as the failure budget lasts.
 func (f *Fleet) roll(ctx context.Context, pool Pool, names []string, t task) Outcome {
 	ctx, tracker, stopTracking := f.track(ctx, t.label, len(names))
 	defer stopTracking()

@@ -10,8 +10,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/fetch"
 )
 
-// Spool makes a blob that comes over the network come once, into a temporary
-// file, however many hosts need it.
+// Spool wraps a blob so that it is downloaded once, into a temporary file, however many hosts need it.
 func (f *Fleet) Spool(blob Blob) Blob {
 	return Blob{Digest: blob.Digest, Open: func(ctx context.Context) (io.ReadCloser, error) {
 		return f.spool.open(string(blob.Digest), func(w io.Writer) error {
@@ -33,8 +32,8 @@ type spooled struct {
 	file *os.File
 }
 
-// open reads the file with a key, which fill writes if need be. A failure of
-// fill is remembered by nothing, so the next caller tries again.
+// open reads the file for a key, which fill writes on first use. A failure of fill is not
+// cached, so the next caller tries again.
 func (s *spool) open(key string, fill func(io.Writer) error) (io.ReadCloser, error) {
 	entry := s.files.get(key, func() *spooled { return new(spooled) })
 	entry.mu.Lock()

@@ -61,7 +61,7 @@ func (f *Fleet) encoded(ctx context.Context, blob Blob) (string, io.ReadCloser, 
 		if err == nil {
 			return spec.PathZstdBlob, content, nil
 		}
-		// That may be for want of temporary space. A fault of the blob's own shows again below.
+		// The blob does not shrink, or there is no temporary space. An error in reading the blob recurs below.
 		f.plain.Store(blob.Digest, true)
 	}
 	content, err := blob.Open(ctx)

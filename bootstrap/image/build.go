@@ -2,8 +2,8 @@
 // outside program, and the same input gives the same bytes on every machine.
 //
 // Each layer is read once, from the bottom up. File data goes straight to its blocks in the
-// output, while names and attributes go to a tree in memory. When the last layer has had
-// its say, the space of deleted files is reclaimed and the metadata is written around the data.
+// output, while names and attributes go to a tree in memory. After the last layer, the
+// space of deleted files is reclaimed and the metadata is written around the data.
 package image
 
 import (
@@ -164,7 +164,7 @@ func digest(ctx context.Context, f *os.File) (sum spec.Digest, size int64, err e
 	return sum, size, err
 }
 
-// meter tells count of every read, and fails when it does.
+// meter calls count with the size of every read, and fails the read if count returns an error.
 type meter struct {
 	io.Reader
 	count func(n int) error

@@ -12,7 +12,7 @@ import (
 
 const (
 	bufferSize = 1 << 20
-	// Deleted files' blocks are left as free space while they are less than this share of the data.
+	// Deleted files' blocks are left as free space up to 1/toleratedWaste of the live data.
 	toleratedWaste = 32
 )
 
@@ -65,7 +65,8 @@ func (d *dataArea) flush() error {
 // later layer deleted is really gone, and returns the block after the last that is used.
 //
 // Nearly every image overwrites a few small files of its first layer. Closing those gaps
-// would move all that follows, so they are zeroed instead until they add up to something.
+// would move all that follows, so they are zeroed instead, as far as toleratedWaste
+// allows.
 func (d *dataArea) finish(nodes []*tree.Node) (uint32, error) {
 	if err := d.flush(); err != nil {
 		return 0, err

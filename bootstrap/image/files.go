@@ -35,7 +35,7 @@ var neededDirs = []struct {
 }
 
 // addOwnFiles adds, as a last layer, what a boot needs and the user's files. Whatever the
-// image has at /.sandfleet goes first: a link there could otherwise divert the init.
+// image has at /.sandfleet is removed first: a link there could otherwise divert the init.
 func (b *builder) addOwnFiles(config spec.ImageConfig) error {
 	encoded, err := json.Marshal(config)
 	if err != nil {

@@ -66,7 +66,8 @@ func (r *Report) Find(kind Kind, name string) (Object, bool) {
 	return Object{}, false
 }
 
-// Became says that the object is a resource under the name that it had before.
+// Became says that o is the record of a renamed resource under its old name. now and token
+// identify that resource.
 func (o Object) Became(now Ref, token string) bool {
 	return o.Kind == now.Kind && o.Token == token && o.Name != now.Name && o.Kind != KindPool
 }
@@ -96,7 +97,7 @@ type Removal struct {
 	Token string `json:"token"`
 	// Destroyed asks the host only to remember a resource's ID for its reports.
 	Destroyed string `json:"destroyed,omitempty"`
-	// Adopt is the name of a pool that goes whatever its token.
+	// Adopt is the name of a pool that is removed even if its token differs.
 	Adopt string `json:"adopt,omitempty"`
 	// Grace is how long a host that leaves its pool waits for running sandboxes.
 	Grace time.Duration `json:"grace_ns,omitempty"`
@@ -104,8 +105,9 @@ type Removal struct {
 	SparePods bool `json:"spare_pods,omitempty"`
 }
 
-// Question asks a subject to look something up from the host's side of the
-// network, such as the digest of a tag. It changes nothing.
+// Question asks a subject to look something up from the host's side of the network, such
+// as the digest of a tag. It changes nothing, except that an APIQuery may create the
+// host's key.
 type Question struct {
 	Kind    Kind            `json:"kind"`
 	Query   json.RawMessage `json:"query"`

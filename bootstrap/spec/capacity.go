@@ -131,7 +131,7 @@ type TenantLoad struct {
 	Usage
 }
 
-// OnDisk counts what holds no memory.
+// OnDisk counts paused sandboxes and snapshots, which take disk but no memory.
 type OnDisk struct {
 	Paused    int `json:"paused"`
 	Snapshots int `json:"snapshots"`

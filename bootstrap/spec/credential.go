@@ -111,8 +111,8 @@ func ParseHeaderName(text string) (string, error) {
 	return name, nil
 }
 
-// FoldHeader gives one spelling to the names that a server may take for the same
-// header. CGI and its heirs do not tell '_' from '-'.
+// FoldHeader gives one spelling to the names that a server may take for the same header.
+// CGI and the interfaces modelled on it do not tell '_' from '-'.
 func FoldHeader(name string) string {
 	return http.CanonicalHeaderKey(strings.ReplaceAll(name, "_", "-"))
 }

@@ -79,9 +79,9 @@ func (r Require) Unmet(f Facts) []string {
 	return unmet
 }
 
-// MayJoin decides whether the pool with a uid may have a host whose pool is
-// held. The provider asks before it delivers an agent, and the agent asks again
-// under its lock.
+// MayJoin decides whether the pool with a uid may have a host. held is the pool that the
+// host has now, if any. The provider asks before it delivers an agent, and the agent asks
+// again under its lock.
 func MayJoin(held Object, name, uid string, adopt bool) error {
 	if held.Token == uid || held.Outputs[OutputFinished] == "" || adopt && held.Name == name {
 		return nil

@@ -60,9 +60,9 @@ func Hash(value any) string {
 	return hex.EncodeToString(sum[:16])
 }
 
-// Token is the mark that the resource with an ID puts on its records. A host
-// learns the ID itself only once the resource is destroyed, so no host can claim
-// that of a resource that lives.
+// Token is the mark that the resource with an ID puts on its records. A host learns the ID
+// itself only once the resource is destroyed, so no host can falsely report a live
+// resource as destroyed.
 func Token(id string) string { return Hash("token " + id) }
 
 // Record is what a host holds for one resource.

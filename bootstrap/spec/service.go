@@ -2,7 +2,7 @@ package spec
 
 import "time"
 
-// Service is a server that starts in each sandbox before that is handed over.
+// Service is a server that starts in each sandbox before a caller gets the sandbox.
 type Service struct {
 	Command []string `json:"command"`
 	// ReadyPort must accept a connection, on the sandbox's loopback interface,

@@ -99,9 +99,9 @@ func (d *Dialer) Dial(ctx context.Context, target Target) (*Conn, error) {
 	return d.connect(ctx, host, bastionMemory)
 }
 
-// awaitBoot tries until the host is up. A host key is never tried twice, and
-// credentials only on a host that was down a moment ago. Passwords are not: wrong
-// ones lock accounts.
+// awaitBoot tries until the host is up. An untrusted host key ends the wait. A refused
+// login is retried only if the host was down within keyGrace, and never with a password:
+// wrong ones lock accounts.
 func (d *Dialer) awaitBoot(ctx context.Context, host *hop) (*Conn, error) {
 	start := time.Now()
 	var lastDown time.Time

@@ -89,7 +89,7 @@ func client(config *tls.Config) *http.Client {
 	return &http.Client{Transport: &http.Transport{TLSClientConfig: config, DisableKeepAlives: true}}
 }
 
-// status asks a process as its peers do.
+// status asks the API's process at endpoint what it serves, over the mutual TLS that peers use.
 func (c *config) status(ctx context.Context, endpoint, pin string) (status spec.APIStatus, err error) {
 	ctx, cancel := context.WithTimeout(ctx, statusTimeout)
 	defer cancel()
@@ -148,7 +148,7 @@ func reload(ctx context.Context) error {
 	return conn.KillUnitWithTarget(ctx, layout.APIService, dbus.Main, int32(syscall.SIGHUP))
 }
 
-// checkPeers returns why each peer that does not answer this host does not.
+// checkPeers returns the error for each peer that this host cannot reach, by the peer's name.
 func checkPeers(ctx context.Context) (map[string]string, error) {
 	var stored spec.APIConfig
 	if err := store.ReadJSON(layout.APIConfig(), &stored); err != nil {

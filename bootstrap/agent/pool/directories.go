@@ -28,7 +28,8 @@ type directory struct {
 	early []string
 }
 
-// directories has the agent's last, so that an interrupted removal can be repeated.
+// directories lists the one with the agent's program last, so that an interrupted removal
+// can be repeated.
 func directories() []directory {
 	return []directory{
 		{layout.Data, []string{"blobs", "destroyed.json", "egress", "engines", "evidence", "groups", "images", "intent.json", "logs", "records", "rootfs", "sandboxes"}},
@@ -45,7 +46,7 @@ type ownersFiles struct {
 	Names  []string `json:"names"`
 }
 
-// makeDirectories keeps images, which may be private, from other users.
+// makeDirectories lets only root into those for images and blobs, which may be private.
 func makeDirectories() error {
 	for _, d := range directories() {
 		if err := d.noteOwnersFiles(); err != nil {

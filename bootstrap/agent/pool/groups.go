@@ -21,7 +21,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// groupsByOutput names the groups that are set, by the output for their number.
+// groupsByOutput returns the name of each group that is set, keyed by the record's output
+// that holds its GID.
 func groupsByOutput(groups spec.Access) map[string]string {
 	names := map[string]string{access.OutputGroup: groups.Group, access.OutputReadOnlyGroup: groups.ReadOnlyGroup}
 	maps.DeleteFunc(names, func(_, name string) bool { return name == "" })

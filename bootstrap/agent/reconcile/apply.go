@@ -18,7 +18,7 @@ import (
 // undoTimeout bounds a rollback, which carries on when the provider has gone.
 const undoTimeout = 10 * time.Minute
 
-// change runs one change with the host to itself, and reports the result.
+// change runs one change under the host's lock, and returns a new report.
 func (r *Reconciler) change(ctx context.Context, lock func(context.Context) error, progress Progress, run func() error) (spec.Report, error) {
 	r.changing.Lock()
 	defer r.changing.Unlock()
@@ -176,7 +176,7 @@ func (r *Reconciler) restore(ctx context.Context, saved, tried spec.Record, prog
 	return store.Save(saved)
 }
 
-// Finish marks the pool as saved by Terraform, which closes the host to others.
+// Finish marks the pool as saved by Terraform. No other pool can then take the host over.
 func (r *Reconciler) Finish(ctx context.Context, uid string, progress Progress) (spec.Report, error) {
 	return r.change(ctx, r.lock.keep, progress, func() error {
 		pool, err := store.Record(spec.KindPool, "")

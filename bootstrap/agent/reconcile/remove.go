@@ -21,8 +21,8 @@ var removalOrder = slices.Concat([]spec.Kind{spec.KindAPI, spec.KindTenant, spec
 // Remove takes away what bears the removal's token, and nothing else. Removing
 // the pool takes everything.
 func (r *Reconciler) Remove(ctx context.Context, removal spec.Removal, progress Progress) (spec.Report, error) {
-	// Terraform removes through the connection that the old state describes. If
-	// the rest of the apply connects another way, it must not find that one's lock.
+	// Terraform removes through the connection that the old state describes. The rest of the
+	// apply may connect another way, and must not find the host locked by this session.
 	defer func() {
 		r.changing.Lock()
 		defer r.changing.Unlock()

@@ -69,7 +69,7 @@ func (in *input) openArchive(ctx context.Context) (*source.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The bundle's name rests on the layers' digests.
+	// The bundle's name is a hash that includes the layers' digests.
 	if err := img.Identify(ctx, source.HashLayer); err != nil {
 		return nil, errors.Join(err, img.Close())
 	}

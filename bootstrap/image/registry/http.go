@@ -21,8 +21,8 @@ const (
 	maxResumes = 4
 )
 
-// wire lies beneath authentication. Left alone, go-containerregistry falls back to plain
-// HTTP for any private address; here the scheme is the user's choice and nobody else's.
+// wire is the transport that authentication wraps. go-containerregistry would fall back to
+// plain HTTP for any private address, so wire enforces the scheme that the user chose.
 type wire struct {
 	inner        http.RoundTripper
 	host, scheme string
@@ -53,7 +53,7 @@ func (w wire) RoundTrip(req *http.Request) (*http.Response, error) {
 	return nil, spec.Fail("", err, remedy)
 }
 
-// request lies above authentication, and makes a registry look like a plain file server.
+// request wraps the authenticated transport, and makes a registry look like a plain file server.
 type request struct {
 	inner   http.RoundTripper
 	offset  int64

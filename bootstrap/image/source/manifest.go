@@ -42,7 +42,7 @@ func (p platform) fits(arch string) bool {
 	return (p.OS == "" || p.OS == "linux") && (p.Architecture == "" || p.Architecture == arch || p.Architecture == spec.Machine(arch))
 }
 
-// demands sorts variants, so that the one that runs on the most processors is taken.
+// demands is the sort key for variants. The baseline, which runs on the most processors, sorts first.
 func (p platform) demands() string {
 	if p.Variant == "v1" || p.Variant == "v8" {
 		return ""
