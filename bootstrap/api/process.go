@@ -29,7 +29,7 @@ const (
 	// softMemoryLimit makes the collector work harder well before the unit's MemoryMax.
 	softMemoryLimit = 768 << 20
 	upgradeInterval = time.Second
-	// upgradePatience is how long a replaced program waits for a moment with no request.
+	// upgradePatience is how long the process waits to be idle before it restarts for a new agent.
 	upgradePatience = 5 * time.Minute
 	// stopPatience is how long requests have to finish while no new ones are taken.
 	stopPatience = 2 * time.Second

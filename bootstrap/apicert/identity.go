@@ -43,7 +43,7 @@ type Identity struct {
 	key *ecdsa.PrivateKey
 	// Pin is the SHA-256 of the public key, in hex.
 	Pin string
-	// peer carries the key in a handshake. Peers read nothing else of it.
+	// peer is the certificate for mutual TLS. Peers check only its public key.
 	peer *tls.Certificate
 }
 

@@ -9,7 +9,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 )
 
-// What a reboot ends.
+// State that is lost at a reboot.
 
 func runDir() string              { return layout.Run + "/egress" }
 func theGateway() gateway.Gateway { return gateway.Gateway{Dir: runDir()} }
@@ -20,7 +20,7 @@ func grantDir() string            { return runDir() + "/grants" }
 func narrowingDir() string        { return runDir() + "/narrowings" }
 func feedDir() string             { return runDir() + "/feeds" }
 
-// What outlives a reboot.
+// State that outlives a reboot.
 
 func dataDir() string           { return layout.Data + "/egress" }
 func policies() catalog.Catalog { return catalog.Catalog{Dir: layout.Policies} }

@@ -21,7 +21,7 @@ import (
 )
 
 // serviceUser needs no account. It is from a range that systemd leaves
-// unassigned, so no other process shares it, as many do nobody's.
+// unassigned, so, unlike the user nobody, it is shared with no other process.
 const serviceUser = 65521
 
 // unit has none of systemd's filesystem protections, because they would

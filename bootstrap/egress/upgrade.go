@@ -35,7 +35,7 @@ func (Subject) AgentChanged(ctx context.Context, records []spec.Record) error {
 	if status, err := ask(ctx, service.Report, reportTimeout); err == nil && !status.Outdated && len(unit().Differences()) == 0 {
 		return nil
 	}
-	// Writing the files again gives those of an earlier release their spares.
+	// Files that an earlier release wrote have no spare file for a full disk. Saving them again adds one.
 	for _, record := range records {
 		if stored, err := policies().Get(record.Name); err == nil {
 			_ = errors.Join(policies().Save(record.Name, stored), store.Save(record))
@@ -58,7 +58,7 @@ func awaitQuiet(ctx context.Context) (outdated bool) {
 	}
 }
 
-// proxyHasClients asks the kernel, and is true if that does not say.
+// proxyHasClients asks the kernel for connections to the proxy's port. It is true if the query fails.
 func proxyHasClients() (found bool) {
 	err := netns.Enter(theGateway().Netns(), func() error {
 		for _, family := range []uint8{unix.AF_INET, unix.AF_INET6} {

@@ -104,8 +104,8 @@ func (p *Policy) listOf(name string) *index {
 	return &p.allow
 }
 
-// opening is matching for all the rules that open something, each with what it
-// opens behind guard. For a name in requests those rules come first, and rules
+// opening yields the matching rules of requests and allow, each with what it opens
+// behind guard. For a name in requests the rules of requests come first, and rules
 // without domains then open only the ports that are not inspected.
 func (p *Policy) opening(name string, addr netip.Addr, guard *guard) iter.Seq[opening] {
 	return func(yield func(opening) bool) {

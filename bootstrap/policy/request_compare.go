@@ -74,8 +74,8 @@ func (p *Policy) placesOf(r *rule, name string, old *Policy) []location {
 	return slices.Compact(places)
 }
 
-// already returns the ports on which p does all that the rule r of next does for
-// a method and a pattern.
+// already returns the ports on which the old policy p already allows all that the rule r
+// of the new policy next does for a method and a path pattern.
 func (p *Policy) already(next *Policy, r *rule, name string, at location, method string, path segments) Services {
 	var had Services
 	if r.credential == "" {

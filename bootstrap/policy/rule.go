@@ -125,7 +125,7 @@ func parseEach[T any](texts []string, parse func(string) (T, error)) ([]T, error
 	return values, nil
 }
 
-// Clean returns a rule in its one spelling, so that rules which mean the same
+// Clean returns a rule in canonical form, so that rules which mean the same
 // hash the same. It leaves alone whatever does not parse.
 func Clean(r spec.EgressRule) spec.EgressRule {
 	r.Domains = respell(r.Domains, ParseDomain)

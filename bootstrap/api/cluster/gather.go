@@ -31,7 +31,7 @@ func (g Gathered) Sandboxes() []control.Sandbox {
 }
 
 // Gather makes a call to every host at once. A host that does not know the
-// caller's key has nothing of the caller's.
+// caller's key holds nothing of the caller's, so it is not counted as silent.
 func (n *Node) Gather(ctx context.Context, call Call) Gathered {
 	v := n.view.Load()
 	gathered, _ := n.gather(ctx, v, v.shuffled(), call)
@@ -46,7 +46,8 @@ func (n *Node) gather(ctx context.Context, v *view, hosts []*host, call Call) (g
 	for _, h := range hosts {
 		asked.Go(func() {
 			reply, err := n.ask(ctx, v, h, call)
-			// A host's word counts only for the API's sandboxes, and for IDs that bear its tag.
+			// Keep only the sandboxes that were created through the API, are not ending, and
+			// have the answering host's tag in their ID.
 			reply.Sandboxes = slices.DeleteFunc(reply.Sandboxes, func(s control.Sandbox) bool {
 				if s.Claim == nil || s.Public == nil || s.State == control.Ending {
 					return true

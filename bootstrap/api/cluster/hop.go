@@ -18,8 +18,8 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// forwardedHeader tells a client's request that a peer passes on from the peer's
-// own calls. It counts only on a connection from a peer.
+// forwardedHeader marks a client's request that a peer has passed on, as opposed to
+// the peer's own calls. It counts only on a connection from a peer.
 const forwardedHeader = "Sandfleet-Forwarded"
 
 // smallBody is the largest request that shares a connection with others.
@@ -110,7 +110,7 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, id string, bulk b
 }
 
 // NewProxy returns a proxy that logs nothing: its errors quote URLs, which may
-// hold tokens, and a workload's words.
+// hold tokens, and text that a workload sent.
 func NewProxy(transport http.RoundTripper, buffers httputil.BufferPool) *httputil.ReverseProxy {
 	return &httputil.ReverseProxy{Transport: transport, BufferPool: buffers, FlushInterval: -1, ErrorLog: silent}
 }

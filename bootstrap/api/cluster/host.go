@@ -25,7 +25,7 @@ import (
 const (
 	// reachTimeout is how long a peer has to show that it is up.
 	reachTimeout = 3 * time.Second
-	// freshFor is how long an answer from a peer counts as showing that.
+	// freshFor is how long a peer is assumed to be up after it has answered.
 	freshFor = time.Second
 	callPath = "/call"
 )
@@ -115,7 +115,7 @@ func (h *host) down() time.Duration {
 	return time.Since(h.downSince)
 }
 
-// suspect says that the peer failed lately. A peer that has failed is asked again
+// suspect says that the peer has failed since it last answered. Such a peer is pinged
 // in the background, so that no caller waits to learn that it is still down.
 func (h *host) suspect() bool {
 	h.mu.Lock()

@@ -14,7 +14,7 @@ import (
 )
 
 // createOnce makes one sandbox for an idempotency key, whichever hosts the repeats
-// arrive at. Each daemon sees to that for itself, so the work here is to bring the
+// arrive at. Each daemon detects repeats on its own host, so the work here is to bring the
 // repeats to the same daemon.
 func (n *Node) createOnce(ctx context.Context, v *view, call Call) (control.Sandbox, error) {
 	key := call.Request.Public.IdempotencyKey
@@ -41,7 +41,8 @@ func (n *Node) createOnce(ctx context.Context, v *view, call Call) (control.Sand
 	if err != nil {
 		return made, err
 	}
-	// They still part if a host refuses one and admits the next. The later sandbox then goes.
+	// Concurrent repeats can still land on different hosts, if a host refuses one and
+	// admits the next. The later sandbox is then killed.
 	own, _ := v.owner(made.Public.ID)
 	if first, err = n.holder(ctx, v, call); err != nil || first == nil || first == own {
 		return made, err

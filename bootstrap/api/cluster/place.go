@@ -18,7 +18,7 @@ import (
 const (
 	// maxRefusals is how many hosts that have the profile a create tries.
 	maxRefusals = 16
-	// maxSilent is how many dead hosts it waits for.
+	// maxSilent is how many silent hosts a create waits for, before it skips those known to be down.
 	maxSilent = 2
 	// restartGrace is how long a silent host may be only restarting its API. For that
 	// long, a create with an idempotency key waits to hear whether the host has the

@@ -42,7 +42,7 @@ type call struct {
 	// tenant is set for a key, and sandbox for a token.
 	tenant  control.Tenant
 	sandbox control.Sandbox
-	// release gives back the room of the last message that was read.
+	// release returns the buffer quota that the last message took.
 	release func()
 }
 
@@ -139,7 +139,8 @@ func (c *call) ask(request control.Request, task *control.Task) (control.Reply, 
 	return c.node.Ask(c.ctx, c.id, cluster.Call{Request: request, Task: task})
 }
 
-// guest wakes a sandbox that its owner paused only if it was created with autoResume.
+// guest returns the calls into the sandbox. They wake a sandbox that its owner paused
+// only if it was created with autoResume.
 func (c *call) guest() wire.Calls {
 	return c.guests(control.Request{Target: c.id, Auth: c.auth, Saving: control.Saving{StayPaused: !notesOf(c.sandbox).AutoResume}})
 }
@@ -148,7 +149,7 @@ func (c *call) guest() wire.Calls {
 func (c *call) user() string {
 	name, _, _ := c.r.BasicAuth()
 	if c.r.URL.Path == "/files" {
-		name = c.r.URL.Query().Get("username") // a signature covers this, and no header
+		name = c.r.URL.Query().Get("username") // a URL's signature covers this parameter, but not the headers
 	}
 	if name == "user" {
 		return ""

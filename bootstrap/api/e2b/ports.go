@@ -49,7 +49,7 @@ func proxyPort(c *call) error {
 	return err
 }
 
-// toWorkload takes out every credential of ours.
+// toWorkload rewrites a request for the sandbox's server, and removes sandfleet's own keys and tokens.
 func (c *call) toWorkload(p *httputil.ProxyRequest) {
 	p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "http", "sandbox", withoutLinkToken(p.In.URL.RawQuery)
 	if mask := notesOf(c.sandbox).MaskHost; mask != "" {

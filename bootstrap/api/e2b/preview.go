@@ -11,7 +11,7 @@ import (
 
 // A browser cannot send the traffic token in a header. A link carries it once, and
 // a cookie for that one host name keeps it. All previews are under one domain, which
-// browsers treat as one site, so this file also keeps them from each other.
+// browsers treat as one site, so this file also isolates previews from each other.
 const (
 	linkParameter = "sandfleet_token"
 	// linkCookie has the prefix that keeps another host name from setting it.
@@ -23,8 +23,8 @@ func (c *call) fromLink() bool {
 }
 
 // browserToken returns the token of a link or of the cookie. The cookie counts only
-// for the preview's own requests, and for going to it: another page must not be able
-// to read from it, or act on it, with the visitor's cookie.
+// for the preview's own requests, and for navigation to the preview: another page must
+// not be able to read from the preview, or act on it, with the visitor's cookie.
 func (c *call) browserToken() string {
 	if !c.named {
 		return ""
@@ -75,7 +75,8 @@ func dropLinkCookie(header http.Header) {
 
 func isLinkCookie(text string) bool { return strings.HasPrefix(strings.TrimSpace(text), linkCookie) }
 
-// confine keeps a workload's answer from reaching beyond its own host name.
+// confine removes the response headers and cookie attributes with which a workload
+// could affect more than its own host name.
 func confine(header http.Header) {
 	cookies := slices.DeleteFunc(header.Values("Set-Cookie"), isLinkCookie)
 	for _, name := range []string{"Set-Cookie", "Clear-Site-Data", "Alt-Svc", "Strict-Transport-Security"} {

@@ -134,7 +134,7 @@ type metric struct {
 
 // metrics measures the sandbox now. No history is kept, so a range in the past is empty.
 func metrics(c *call) error {
-	const interval, recent = 200 * time.Millisecond, 5 // seconds: a client's "now" has passed when it arrives
+	const interval, recent = 200 * time.Millisecond, 5 // recent is the slack, in seconds, for a range that starts or ends at the client's "now"
 	measure := control.Request{Op: control.OpInfo, Usage: true}
 	before, err := cluster.One(c.ask(measure, nil))
 	if err != nil {

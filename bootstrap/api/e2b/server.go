@@ -32,7 +32,7 @@ const (
 	idHeader   = "E2b-Sandbox-Id"
 	portHeader = "E2b-Sandbox-Port"
 
-	// unreadBodyPatience is how long a client has to send a body that nobody wants.
+	// unreadBodyPatience is how long a client has to finish sending a body that the handler did not read.
 	unreadBodyPatience = 5 * time.Second
 )
 

@@ -63,8 +63,8 @@ func createSnapshot(c *call) error {
 	return c.answer(http.StatusCreated, snapshotOf(saved))
 }
 
-// snapshots returns those of the API's sandboxes, from every host. A name or a sandbox
-// that is not empty selects among them.
+// snapshots returns the snapshots of the API's sandboxes, from every host. name and
+// sandbox filter them, unless empty.
 func (c *call) snapshots(name, sandbox string) (found []snapshot, silent []string) {
 	gathered := c.node.Gather(c.ctx, cluster.Call{Request: control.Request{Op: control.OpSnapshots, Auth: c.auth}})
 	found = []snapshot{}

@@ -63,8 +63,8 @@ func watchDir(c *call, request fileRequest, out *stream) error {
 	return err
 }
 
-// watchers serve the clients that poll. They are the only state in the API's
-// process, and end with it or with their sandbox.
+// watchers serve the clients that poll. They live only in the API's process, and
+// end with it or with their sandbox.
 type watchers struct {
 	quota *guard.Quota
 

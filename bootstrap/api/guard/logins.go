@@ -23,7 +23,7 @@ type Logins struct {
 	worked   recent[[sha256.Size]byte, bool]
 }
 
-// Blocked says that a credential is new, and comes from such a source.
+// Blocked says that the source has had too many failures, and that the credential is not known to work.
 func (l *Logins) Blocked(source, credential string, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()

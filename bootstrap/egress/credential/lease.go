@@ -49,7 +49,8 @@ func (l *Lease) Update(ctx context.Context, update spec.OwnCredentials) error {
 	if err != nil {
 		return fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
-	// The note comes first: without it, a lost value would give way to the resource's.
+	// The note is written first. Without it, a proxy that has lost the sandbox's own value
+	// would send the resource's value in its place.
 	if err := writeNote(l.Sandbox, own); err != nil {
 		return err
 	}

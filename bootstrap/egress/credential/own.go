@@ -17,7 +17,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
-// clean checks an update against the policy, and gives it its one spelling.
+// clean checks an update against the policy, and returns it in canonical form.
 func clean(policyName string, update spec.OwnCredentials) (own spec.OwnCredentials, err error) {
 	if policyName == "" {
 		return own, errors.New("the profile has no egress policy, so its sandboxes send no requests")

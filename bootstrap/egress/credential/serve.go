@@ -34,7 +34,7 @@ const (
 	memoryLimit     = 1 << 30
 )
 
-// The capabilities are for the start, and go with root.
+// The unit's capabilities are needed only at start-up, and are lost when Serve gives up root.
 func unit() systemd.Unit {
 	return systemd.Unit{Name: Unit, Text: `[Unit]
 Description=sandfleet inspecting proxy
@@ -71,7 +71,7 @@ func controlSocket() string  { return filepath.Join(layout.InspectionRun, "contr
 // Serve is the body of Unit. It reads the keys as root, and gives root up before
 // it reads a byte from any sandbox. Only gatewayUser may hand it connections.
 func Serve(ctx context.Context, gatewayUser int) error {
-	// The sockets come before the files, so a change that is made meanwhile is sent too.
+	// Listen before reading the configuration, so that a change made meanwhile arrives on the control socket.
 	handovers, err := listen(HandoverSocket(), gatewayUser)
 	if err != nil {
 		return err

@@ -79,7 +79,7 @@ func (Subject) Observe(_ context.Context, record spec.Record) []string {
 	return differences
 }
 
-// Apply implements subject.Subject. Going back after a failure brings no secret,
+// Apply implements subject.Subject. The rollback after a failure carries no secret,
 // so Apply itself puts the previous value back.
 func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error) {
 	name := job.Record.Name

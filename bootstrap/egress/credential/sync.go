@@ -90,7 +90,8 @@ func follow(ctx context.Context, config inspect.Config) error {
 			return spec.Fail("create the host's authority", err, "")
 		}
 	}
-	// The proxy comes first, and needs no disk, so that a narrowed rule always holds.
+	// Configure the proxy before publishing the setups. That needs no disk space, so a
+	// tightened rule takes effect even on a full disk.
 	status, err := configure(ctx, &config)
 	if stale := err != nil || status.Program != currentProgram(); stale || len(unit().Differences()) > 0 {
 		if err := unit().Install(ctx, stale); err != nil {

@@ -67,7 +67,7 @@ func (f *Filter) Close() { f.conn.Close() }
 
 // Reset replaces everything in the namespace with the rules that all policies
 // share. With no policy loaded they let nothing through. Until Loaded is called
-// they drop it instead of refusing it, so that open connections only stall.
+// they drop packets instead of refusing them, so that open connections only stall.
 func (f *Filter) Reset(addresses gateway.AddressPlan, host []netip.Prefix) error {
 	c := f.conn
 	c.FlushRuleset()

@@ -126,7 +126,7 @@ func (q *Queue) Read() ([]Held, error) {
 			held.From, held.To, held.Opens = from, netip.AddrPortFrom(flow.Addr, flow.Port), syn
 		}
 	})
-	// A sandbox sends a packet again that was lost to an overflow. ENOENT answers
+	// The sandbox retransmits a packet that was lost to an overflow. ENOENT answers
 	// a verdict on a packet whose link has gone, and EINVAL means no queue at all.
 	if errors.Is(err, ErrOverflow) || errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EINVAL) {
 		return nil, nil

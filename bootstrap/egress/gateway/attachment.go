@@ -174,7 +174,7 @@ func (g Gateway) create(addresses AddressPlan, attachment *Attachment, peer *os.
 	return Raise(veth, addresses.Outer(attachment.Slot))
 }
 
-// reclaim reports whether an attachment's file is free to use, first forgetting a
+// reclaim reports whether an attachment's file is free to use, first forgetting an
 // attachment whose link vanished with its namespace.
 func (g Gateway) reclaim(path string) bool {
 	var attachment Attachment

@@ -174,7 +174,7 @@ func route(link netlink.Link, pod []netip.Addr) error {
 			r.Family, r.Priority, r.Table, r.Mark = gateway.Family(via), priority, table, mark
 			return r
 		}
-		// No rule can come before the kernel's for local addresses, so that one moves back.
+		// No rule can come before the kernel's for local addresses, so that one moves to a later priority.
 		if err := errors.Join(
 			netlink.RouteAdd(&netlink.Route{LinkIndex: link.Attrs().Index, Gw: via.Addr().AsSlice(), Table: admitted}),
 			netlink.RuleAdd(rule(1, admitted, admitted)),

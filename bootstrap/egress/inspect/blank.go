@@ -41,7 +41,7 @@ func (s *secrets) addCredential(secret Secret) {
 	}
 }
 
-// addHeader takes the last word of a header for its secret.
+// addHeader treats the last word of a header's value as the secret.
 func (s *secrets) addHeader(name, content string) {
 	if name == "User-Agent" || name == "Content-Type" || strings.HasPrefix(name, "Accept") {
 		return
@@ -84,7 +84,7 @@ func (s secrets) blankHeader(header http.Header) {
 	}
 }
 
-// unfinished returns the length of the longest end of data that starts a secret.
+// unfinished returns the length of the longest suffix of data that is a proper prefix of a secret.
 func (s secrets) unfinished(data []byte) (longest int) {
 	for _, secret := range s {
 		for n := min(len(data), len(secret)-1); n > longest; n-- {

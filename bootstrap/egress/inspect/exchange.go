@@ -96,7 +96,8 @@ func (x *exchange) end() {
 	delete(x.proxy.exchanges, x)
 }
 
-// judgeAgain lets a request go on with a value that has since been rotated.
+// judgeAgain cuts the exchange if the current settings refuse it, or no longer give it its
+// credential. A request goes on if only the credential's value has been rotated.
 func (x *exchange) judgeAgain() {
 	x.mu.Lock()
 	defer x.mu.Unlock()

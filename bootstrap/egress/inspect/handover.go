@@ -75,7 +75,8 @@ func (g Gateway) Hand(ctx context.Context, h Handover, client *net.TCPConn) erro
 	}
 }
 
-// dialFor needs no answer to its send: if the link has failed, Hand finds out.
+// dialFor dials the server and passes the result to the proxy. It ignores a failed send,
+// because Hand notices a broken link.
 func (g Gateway) dialFor(l *link) {
 	server, err := g.Dial()
 	if err != nil {

@@ -18,8 +18,8 @@ func refusal(format string, args ...any) policy.Verdict {
 	return policy.Verdict{Inspect: true, Rule: "protected", Reason: fmt.Sprintf(format, args...)}
 }
 
-// disguise says how a server could take a request for another than the one that
-// the policy is asked about, or returns "".
+// disguise returns the reason why a server could act on a different request from the
+// one that the policy judges, or "" if there is none.
 func (s *session) disguise(r *http.Request) string {
 	host, port, hasPort := strings.Cut(r.Host, ":")
 	if name, _ := policy.CleanName(host); name != s.Flow.Name || hasPort && port != strconv.Itoa(int(s.Flow.Port)) {

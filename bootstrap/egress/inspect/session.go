@@ -50,8 +50,8 @@ type dialResult struct {
 
 type sessionKey struct{}
 
-// withSession keeps the server's own values: without them, ReverseProxy ends a
-// cut answer in good order.
+// withSession adds the session to a connection's context. It keeps the values that
+// http.Server put there: without them, ReverseProxy ends a truncated response as if it were whole.
 func withSession(ctx context.Context, conn net.Conn) context.Context {
 	if secure, ok := conn.(*tls.Conn); ok {
 		conn = secure.NetConn()
@@ -162,7 +162,7 @@ func (s *session) abort() {
 	s.cancel()
 }
 
-// receiveServers ends the session when the service does.
+// receiveServers passes the service's answers to dial, and aborts the session when the service hangs up.
 func (s *session) receiveServers() {
 	defer s.abort()
 	for {

@@ -30,7 +30,7 @@ type result struct {
 // slow server may still answer after the next has been asked.
 func (c *Client) exchange(ctx context.Context, servers []netip.AddrPort, name string, qtype uint16) (*dns.Msg, error) {
 	order, recheck := c.rank(servers)
-	// An attempt outlasts its lookup, so that a late reply still clears its server.
+	// An attempt outlasts its lookup, so that a late reply still takes its server off the silent list.
 	attempt := func(server netip.AddrPort) result { return c.attempt(context.WithoutCancel(ctx), server, name, qtype) }
 	for _, server := range recheck {
 		go attempt(server)

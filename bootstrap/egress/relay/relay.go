@@ -77,8 +77,8 @@ func (p *Pair) Run() (paused bool) {
 
 // finish passes on how one direction ended.
 func (p *Pair) finish(to, from *end, err error) (paused bool) {
-	// The kernel reports a reset only once. If a write has taken that report, a
-	// read sees a plain end of the stream, which only the socket's state belies.
+	// The kernel reports a reset only once. If a write has already got that error, a
+	// read sees a plain EOF, and only the socket's state shows that it was a reset.
 	if errors.Is(err, io.EOF) && (from.shut.Load() || !isDead(from.TCPConn)) {
 		to.shut.Store(true)
 		_ = to.CloseWrite()

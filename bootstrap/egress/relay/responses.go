@@ -19,9 +19,9 @@ const maxPipelined = 64
 var errUntracked = errors.New("the responses cannot be told apart")
 
 // responses passes every byte from the server on as it arrives, and reads along
-// to learn two things: whether an upgrade was agreed, and when a refusal's turn
-// has come. If it loses its place, the bytes still pass. No upgrade counts
-// after that, and a refusal is a reset.
+// to learn two things: whether an upgrade was agreed, and when all earlier responses
+// have ended, so that a refusal can be sent. If it loses track of the framing, the
+// bytes still pass. No upgrade counts after that, and a refusal is a reset.
 type responses struct {
 	pair   *Pair
 	reader *bufio.Reader

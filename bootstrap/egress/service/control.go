@@ -56,7 +56,7 @@ type Status struct {
 	Busy bool `json:"busy,omitempty"`
 	// Unfed answers Account: the events that the sandbox's feed had no room for.
 	Unfed uint64 `json:"unfed,omitempty"`
-	// Overflowed answers Account: the kernel has dropped reports, of any sandbox, since the last one.
+	// Overflowed answers Account: the kernel has dropped reports, of any sandbox, since this sandbox's last Account.
 	Overflowed bool `json:"overflowed,omitempty"`
 
 	Problem string `json:"problem,omitempty"`

@@ -57,7 +57,7 @@ type choice struct {
 
 func grantOf(e *list.Element) grant { return e.Value.(grant) } //nolint:forcetypeassert // order holds nothing else
 
-// touch reports whether the grant is held, and if so keeps it longest.
+// touch reports whether the grant is held, and if so marks it as the most recently used.
 func (g *grants) touch(x grant) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()

@@ -32,7 +32,7 @@ const (
 	auditGreetingTimeout = time.Second
 )
 
-// tlsAccessDenied is a fatal alert, which clients report in so many words.
+// tlsAccessDenied is a fatal alert, which clients report as "access denied".
 var tlsAccessDenied = []byte{0x15, 3, 3, 0, 2, 2, 49}
 
 // greeting is the start of what a client sends.
@@ -80,7 +80,7 @@ func (c *session) limitWait() (stop func()) {
 
 var errOverBudget = errors.New("the sandbox's unfinished TLS hellos and HTTP headers hold too many bytes")
 
-// recording keeps what is read, at a sandbox's expense.
+// recording keeps what is read, and charges it to a sandbox's memory budget.
 type recording struct {
 	bytes  []byte
 	memory relay.Memory

@@ -49,7 +49,7 @@ func (s *Service) narrow(box *sandbox, text spec.NetworkRules) error {
 	return errors.Join(saveErr, err, changeErr, s.sweepFlows())
 }
 
-// saveNarrowing needs no free space. It leaves the file cut short then, which
+// saveNarrowing succeeds even with no free space. The file is then left truncated, which
 // takes the sandbox's network away if the service restarts.
 func saveNarrowing(path string, text spec.NetworkRules) error {
 	if text.IsZero() {

@@ -81,7 +81,7 @@ func (c *session) cut() {
 
 var notResolving = policy.Verdict{Rule: "default", Reason: "the name does not resolve to that address"}
 
-// mayGoOn judges an open session by today's rules.
+// mayGoOn judges an open session by the current rules.
 func (c *session) mayGoOn() policy.Verdict {
 	flow := c.currentFlow()
 	verdict := c.decide(c.box, flow)
@@ -209,7 +209,7 @@ func (c *session) admit(flow policy.Flow, canInspect bool) policy.Verdict {
 	return verdict
 }
 
-// resolvesTo keeps an allowed name from serving as a pass to another name's
+// resolvesTo keeps a client from using an allowed name to reach another name's
 // address. A client may rightly use a name that it never looked up, as with
 // curl's --connect-to, so we look it up ourselves before refusing.
 func (c *session) resolvesTo(name string, addr netip.Addr) bool {

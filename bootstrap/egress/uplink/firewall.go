@@ -59,7 +59,8 @@ func surveyFirewalls(conn *nft.Conn) ([]repair, error) {
 }
 
 // CheckLockedFirewalls fails if a firewall that we cannot change may drop what
-// the gateway forwards. One that has any rule for our interface has been told.
+// the gateway forwards. A table with any rule that names our interface counts as
+// configured for it.
 func CheckLockedFirewalls() error {
 	conn, err := nft.Open()
 	if err != nil {

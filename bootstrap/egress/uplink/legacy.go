@@ -16,7 +16,7 @@ import (
 )
 
 // legacyRule is one of our accept rules in iptables-legacy, which nftables
-// cannot see. A host that uses it has its program, and only root can run that.
+// cannot see. It is managed with the host's iptables-legacy program, which needs root.
 type legacyRule struct{ program, direction string }
 
 func legacyRules() []legacyRule {

@@ -12,7 +12,7 @@ import (
 )
 
 // Watch signals whenever the host's firewall, interfaces, routes or forwarding
-// settings change, until the context ends. Changes that come before a signal is received share it.
+// settings change, until the context ends. Changes are coalesced while a signal is pending.
 func Watch(ctx context.Context) (<-chan struct{}, error) {
 	changes := make(chan struct{}, 1)
 	for protocol, groups := range map[int][]uint32{
