@@ -41,7 +41,7 @@ func uninstallCommand() *cobra.Command {
 		if os.Geteuid() != 0 {
 			return spec.Fail("uninstall", errors.New("this needs root"), "Use sudo.").With(spec.Denied)
 		}
-		pool, _ := store.Record(spec.KindPool, "") // whatever is left goes without one too
+		pool, _ := store.Record(spec.KindPool, "") // what is left is removed even without a pool record
 		if !*confirmed {
 			return &exitError{code: exitUsage, err: fmt.Errorf("this ends every sandbox and takes the host out of pool %q: add --yes to go ahead", pool.Name)}
 		}

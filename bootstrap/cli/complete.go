@@ -26,7 +26,7 @@ func profileNames(ctx context.Context) []string {
 	if reply, _, err := control.Ask(ctx, control.Request{Op: control.OpTenant}); err == nil {
 		return slices.Sorted(maps.Keys(reply.Tenant.Profiles))
 	}
-	load, _ := providerapi.Daemon().Load(ctx) // for those who may only look
+	load, _ := providerapi.Daemon().Load(ctx) // for callers with read-only access
 	return slices.Sorted(maps.Keys(load.Profiles))
 }
 

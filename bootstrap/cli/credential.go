@@ -38,8 +38,8 @@ kept in memory, and ends with the sandbox. A FILE of - is standard input.`,
 	}
 }
 
-// readCredentials returns nil for none. It never quotes what follows a name, in
-// case that is the secret itself and not a path.
+// readCredentials returns nil if there are no pairs. Its errors never quote what
+// follows a name, in case that is the secret itself and not a path.
 func readCredentials(pairs []string) (*spec.OwnCredentials, error) {
 	if len(pairs) == 0 {
 		return nil, nil

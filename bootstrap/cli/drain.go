@@ -21,7 +21,7 @@ const drainPollInterval = 250 * time.Millisecond
 type drainReport struct {
 	Format  int  `json:"format"`
 	Drained bool `json:"drained"`
-	// Sandboxes counts those that callers still have.
+	// Sandboxes counts the claimed sandboxes that are not paused.
 	Sandboxes int `json:"sandboxes"`
 }
 
@@ -86,7 +86,7 @@ func setDrain(ctx context.Context, request control.Request) (left int, err error
 	return claimedSandboxes(ctx)
 }
 
-// claimedSandboxes also counts those that are ending, and not the paused ones.
+// claimedSandboxes counts sandboxes that are ending too, but not paused ones.
 func claimedSandboxes(ctx context.Context) (int, error) {
 	all, err := listSandboxes(ctx, true)
 	return len(slices.DeleteFunc(all, func(s control.Sandbox) bool { return s.Claim == nil || s.State == control.Paused })), err

@@ -121,7 +121,7 @@ func egressDetachCommand() *cobra.Command {
 	return cmd
 }
 
-// sameNamespace also knows a path that has gone, by its spelling.
+// sameNamespace also matches equal paths that no longer exist.
 func sameNamespace(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)

@@ -45,7 +45,7 @@ func idOfName(ctx context.Context, name string) string {
 	if name == "" {
 		return ""
 	}
-	running, _ := listSandboxes(ctx, false) // the log also serves with the daemon down
+	running, _ := listSandboxes(ctx, false) // the log can be read while the daemon is down
 	if named := slices.DeleteFunc(running, func(s control.Sandbox) bool { return s.Name != name }); len(named) == 1 {
 		return named[0].ID
 	}

@@ -85,7 +85,8 @@ func readStream[T any](ctx context.Context, request control.Request, each func(T
 	}
 }
 
-// readLines moves since past each line.
+// readLines advances since past the time of each line, so that a new request
+// repeats none.
 func readLines[T any](stream io.Reader, since *time.Time, each func(T) error) error {
 	for lines := bufio.NewReader(stream); ; {
 		line, err := lines.ReadBytes('\n')

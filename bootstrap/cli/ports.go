@@ -124,7 +124,7 @@ const forwardCheckInterval = 5 * time.Second
 
 func forward(ctx context.Context, sandbox string, port uint16, local *net.TCPAddr) error {
 	guest := reach(sandbox)
-	if _, err := guest.Commands(ctx); err != nil { // any call that an old sandbox refuses
+	if _, err := guest.Commands(ctx); err != nil { // fails early if the sandbox is missing or too old
 		return err
 	}
 	listener, err := net.ListenTCP("tcp", local)

@@ -55,7 +55,7 @@ func takeTerminal() (restore func(), err error) {
 	return func() { _ = term.Restore(unix.Stdin, saved) }, nil
 }
 
-// stuckOutput is how long a write may block before nobody is taken to be reading.
+// stuckOutput is how long a write may block before we assume that nobody reads it.
 const stuckOutput = 2 * time.Second
 
 // timedWriter knows how long its current write has taken.
@@ -100,8 +100,8 @@ func forwardSignals(call *control.Call, terminal bool, outputStuck func() bool) 
 	}()
 }
 
-// exitIfStuck obeys a signal to stop that the command cannot be seen to obey:
-// its exit waits behind output that nobody reads, or its supervisor has stopped.
+// exitIfStuck exits after a signal to stop if the command's exit cannot reach us:
+// it waits behind output that nobody reads, or the supervisor has stopped.
 // It watches only briefly, since a command may survive the signal and go on.
 func exitIfStuck(received unix.Signal, stuck func() bool) {
 	for range 3 {

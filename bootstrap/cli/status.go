@@ -100,7 +100,8 @@ func statusCommand() *cobra.Command {
 	return cmd
 }
 
-// readStatus lets root look for itself, so that it can see why the daemon is down.
+// readStatus observes the host directly when run as root, so that it can show why
+// the daemon is down.
 func readStatus(ctx context.Context) (hostStatus, error) {
 	reader := providerapi.Daemon()
 	if os.Geteuid() == 0 {

@@ -102,7 +102,8 @@ func (p rootPacker) add(path, name string) error {
 	return err
 }
 
-// xattrs uses the buffer, which holds the most that Linux allows a list or a value.
+// xattrs reads into p.buffer, whose 64 KiB is Linux's limit for a list of
+// attributes and for a value.
 func (p rootPacker) xattrs(path string) (map[string]string, error) {
 	size, err := unix.Llistxattr(path, p.buffer)
 	if errors.Is(err, unix.ENOTSUP) {

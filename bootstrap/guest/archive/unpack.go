@@ -35,8 +35,8 @@ func Receive(r io.Reader, dir string) error {
 	return unpack(r, dir, func(top *tar.Header) bool { return top.PAXRecords[newTop] != "" })
 }
 
-// endWatcher notes that a reader was asked for more than it had. A tar reader
-// stops at the archive's end marker, and takes a missing one for the end too.
+// endWatcher detects a truncated archive by noting a read past the end of the
+// input. A tar reader returns io.EOF whether or not it found the end marker.
 type endWatcher struct {
 	io.Reader
 	overrun bool

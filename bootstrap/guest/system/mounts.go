@@ -122,7 +122,8 @@ func mountShares(device string) error {
 	return BindShares()
 }
 
-// BindShares does that for a filesystem that is at StagingDir, and unmounts it.
+// BindShares binds the entries of the filesystem at StagingDir to the targets in
+// its MountManifest, and then unmounts that filesystem.
 func BindShares() error {
 	var targets []string
 	manifest, err := os.ReadFile(path.Join(StagingDir, MountManifest))

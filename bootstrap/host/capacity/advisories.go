@@ -21,7 +21,7 @@ func advisories(root fs.FS) []string {
 	}
 	flaws, _ := fs.Glob(root, "sys/devices/system/cpu/vulnerabilities/*")
 	for _, flaw := range flaws {
-		// The capital marks a flaw, or a part of one, with no mitigation. "SMT
+		// A capital V marks a flaw, or a part of one, with no mitigation. "SMT
 		// vulnerable" is covered by the first advisory.
 		if strings.Contains(read(root, flaw), "Vulnerable") {
 			found = append(found, "cpu: "+path.Base(flaw)+" is not fully mitigated")

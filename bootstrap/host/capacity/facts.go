@@ -66,8 +66,8 @@ func Disk() (totalMiB, freeMiB int64, err error) {
 // KVMDevice is where a host has KVM.
 const KVMDevice = "/dev/kvm"
 
-// CheckKVM says why a device cannot be used as KVM. Only a boot finds the rest:
-// nested virtualisation can answer every question and still not work.
+// CheckKVM says why a device cannot be used as KVM. Only a boot finds other
+// faults: nested virtualisation can pass these checks and still not work.
 func CheckKVM(device string) error {
 	const getAPIVersion, onlyVersion = 0xae00, 12
 	f, err := os.OpenFile(device, os.O_RDWR, 0)

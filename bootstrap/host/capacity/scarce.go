@@ -25,8 +25,9 @@ const (
 	spareSandboxes = 16
 )
 
-// Scarcest says for how many more sandboxes the host has the small things that
-// each needs. The number is negative once the spare part is in use too.
+// Scarcest says which of process IDs, inodes and space in /run runs out first, and
+// after how many more sandboxes. The number is negative once the share that
+// spareSandboxes keeps free is in use too.
 func Scarcest() spec.Scarcity {
 	all := []spec.Scarcity{{What: "process IDs", Sandboxes: freeThreads(os.DirFS("/")) / threadsEach}}
 	var stat unix.Statfs_t

@@ -8,8 +8,8 @@ import (
 	"strings"
 )
 
-// HeldMemory is how many of the bytes that count towards the group's limit the
-// kernel cannot take back: all but the cache of files. It is zero if unknown.
+// HeldMemory is the group's memory usage in bytes less the page cache, which the
+// kernel can reclaim. It is zero if unknown.
 func (g *Group) HeldMemory() int64 {
 	name := "memory.usage_in_bytes"
 	if g.parent.unified {

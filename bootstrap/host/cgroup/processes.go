@@ -41,8 +41,8 @@ func (g *Group) Start(cmd *exec.Cmd) error {
 	return err
 }
 
-// startFromInside has the forking thread visit the group, which version 1
-// allows for one thread alone.
+// startFromInside moves the forking thread into the group, and back afterwards.
+// Version 1 lets a single thread change its cgroup.
 func (g *Group) startFromInside(cmd *exec.Cmd) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()

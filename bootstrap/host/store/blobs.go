@@ -48,8 +48,8 @@ func (b *Blobs) Has(digest spec.Digest) bool {
 	return true
 }
 
-// Add stores a blob, unless its bytes do not have the digest. It does not wait
-// for the disk: Has would not believe in a blob that a power cut had damaged.
+// Add stores a blob, unless its bytes do not have the digest. It does not sync:
+// Has checks the digest, and so rejects a blob that a power cut has damaged.
 func (b *Blobs) Add(digest spec.Digest, content io.Reader) error {
 	var pin *os.File
 	err := replace(BlobPath(digest), 0o600, func(f *os.File) (err error) {
@@ -76,7 +76,7 @@ func (b *Blobs) keep(digest spec.Digest, pin *os.File) {
 	b.pinned[digest] = pin
 }
 
-// Release unpins the blobs at the given paths, for which a record now speaks.
+// Release unpins the blobs at the given paths, once a record's Uses keeps them.
 func (b *Blobs) Release(paths []string) {
 	b.mu.Lock()
 	defer b.mu.Unlock()

@@ -41,7 +41,7 @@ func RemoveStaged(paths ...string) error {
 	return errors.Join(problems...)
 }
 
-// WriteFile replaces a file at once, and makes its directory if need be.
+// WriteFile replaces a file atomically, and makes its directory if need be.
 func WriteFile(path string, data []byte, mode fs.FileMode) error {
 	err := replace(path, mode, func(f *os.File) error {
 		if _, err := f.Write(data); err != nil {
@@ -97,7 +97,7 @@ func replace(path string, mode fs.FileMode, fill func(*os.File) error) error {
 	return os.Rename(staged, path)
 }
 
-// Link points the symbolic link at path to target, at once.
+// Link points the symbolic link at path to target, atomically.
 func Link(target, path string) error {
 	if LinksTo(target, path) {
 		return nil
@@ -119,7 +119,7 @@ func LinksTo(target, path string) bool {
 	return err == nil && actual == target
 }
 
-// Remove deletes a file, and is content if it is already gone.
+// Remove deletes a file. A missing file is not an error.
 func Remove(path string) error {
 	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

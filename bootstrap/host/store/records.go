@@ -80,7 +80,7 @@ func Pool() (spec.Pool, error) {
 }
 
 // Save writes a record. Records hold no secret of ours, but a profile's
-// environment is its owner's business, so only root reads them.
+// environment may be private, so only root can read them.
 func Save(record spec.Record) error { return writeRecord(recordPath(record.Kind, record.Name), record) }
 
 func writeRecord(path string, record spec.Record) error {

@@ -51,8 +51,8 @@ type Sweeper interface {
 
 // Job is one change, with what a subject needs to carry it out.
 type Job struct {
-	// Record is what the host should have. Its Result is empty, except when the
-	// reconciler rolls back to it after a failure.
+	// Record is what the host should have. Its Result is empty, except after a
+	// Stage, and when the reconciler rolls back to it after a failure.
 	Record spec.Record
 	// Previous is the last record that was applied or tried, or nil.
 	Previous *spec.Record

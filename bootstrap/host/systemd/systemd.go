@@ -77,7 +77,7 @@ func (u Unit) Install(ctx context.Context, restart bool) error {
 }
 
 // Differences says how the unit's files differ from what Install leaves.
-// Whether the service works is for its owner to ask it.
+// It does not check that the service works: the caller must.
 func (u Unit) Differences() []string {
 	switch {
 	case !u.written():

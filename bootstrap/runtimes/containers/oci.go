@@ -81,7 +81,7 @@ func (o *ociConfig) ownNetwork(resolver string) (offered string, err error) {
 	return o.setNetwork("")
 }
 
-// checkAnnotations refuses gVisor's own, except those that begin as one of allowed does.
+// checkAnnotations refuses gVisor's annotations, except those with an allowed prefix.
 func (o *ociConfig) checkAnnotations(allowed ...string) error {
 	for key := range o.Annotations {
 		if strings.HasPrefix(key, "dev.gvisor.") && !slices.ContainsFunc(allowed, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {

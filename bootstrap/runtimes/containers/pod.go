@@ -29,10 +29,10 @@ const (
 	nameAnnotation      = "io.kubernetes.cri.sandbox-name"
 )
 
-// shimAnnotations are the beginnings of those that gVisor's shim adds to a pod.
+// shimAnnotations are the prefixes of the annotations that gVisor's shim adds to a pod.
 var shimAnnotations = []string{"dev.gvisor.spec.cgroup-parent", "dev.gvisor.spec.mount."}
 
-// A pod is what we remember of one, in its first container.
+// A pod describes a Kubernetes pod. It is stored with the pod's first container.
 type pod struct {
 	Namespace string `json:"namespace"`
 	Name      string `json:"name"`
@@ -85,7 +85,7 @@ func (c container) openIngress(l launcher) error {
 	if err := ingress.Open(c.Pod.Netns, c.path("netns"), c.Ingress); err != nil {
 		return err
 	}
-	// An apply that came meanwhile found no rules to change.
+	// An apply may have changed the sources before this pod had rules to update.
 	now, err := l.settings()
 	if err != nil || slices.Equal(now.Ingress, c.Ingress) {
 		return err
@@ -142,7 +142,7 @@ func forgetAbandonedPods(ctx context.Context) {
 	}
 }
 
-// admit gives the launcher's filtered pods new sources of connections.
+// admit replaces the addresses that may connect to the launcher's filtered pods.
 func (l launcher) admit(sources []netip.Prefix) error {
 	var problems []error
 	for _, c := range containers() {

@@ -55,7 +55,8 @@ func (d distribution) unit(ctx context.Context) (unit service, running bool) {
 
 // findContainerds returns every place that may hold our entry. The first is the
 // one to register with: a running distribution, then a stopped one, then the
-// host's own containerd. That one comes before a stopped one if it has our entry.
+// host's own containerd. The host's own comes before a stopped distribution if it
+// already has our entry.
 func findContainerds() []containerd {
 	ctx, cancel := context.WithTimeout(context.Background(), settleTimeout)
 	defer cancel()

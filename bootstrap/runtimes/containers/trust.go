@@ -49,8 +49,8 @@ func (c *container) trust(oci *ociConfig) error {
 	return nil
 }
 
-// trustInExec does the same for a further process, whose variables the engine
-// takes from its own record of the container.
+// trustInExec sets the same variables as trust for a process that exec starts,
+// because the engine takes its variables from its own record of the container.
 func (c container) trustInExec(call call) error {
 	file := flagValue(call.rest, "process", "p")
 	if !c.Trusts || file == "" {
@@ -126,6 +126,6 @@ func (o *ociConfig) readRoots(file string) []byte {
 		return nil
 	}
 	defer opened.Close()
-	roots, _ := io.ReadAll(io.LimitReader(opened, wire.MaxRoots)) // without them, their servers are refused
+	roots, _ := io.ReadAll(io.LimitReader(opened, wire.MaxRoots)) // roots that cannot be read are just not trusted
 	return roots
 }

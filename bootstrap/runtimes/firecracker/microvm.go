@@ -60,7 +60,7 @@ func (vm *microVM) call(ctx context.Context, requests ...request) error {
 	return nil
 }
 
-// release closes our ways into the jail, which keep its tmpfs in memory.
+// release closes our descriptors in the jail, which keep its tmpfs in memory.
 func (vm *microVM) release() { _, _ = vm.jail.Close(), vm.api.Close() }
 
 func (*microVM) Traits() wire.Traits { return wire.Traits{OwnKernel: true, Cgroup: wire.CgroupV2} }
@@ -95,7 +95,7 @@ func (vm *microVM) explain(cause error) error {
 
 const (
 	consoleSize = 16 << 10
-	// summarySize reaches back past an initrd's own complaints to their cause.
+	// summarySize is large enough to include the cause that precedes an initrd's own errors.
 	summarySize = 900
 	kernelPanic = "Kernel panic"
 )

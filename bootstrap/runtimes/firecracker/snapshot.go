@@ -95,8 +95,8 @@ func (vm *microVM) saveMemory(ctx context.Context, dir string) error {
 	return nil
 }
 
-// stopProcess holds the disk still and keeps the guest's connection, which
-// Firecracker's own pause does not do in every release.
+// stopProcess stops writes to the disk with SIGSTOP. That keeps the guest's vsock
+// connection, which Firecracker's own pause does not do in every release.
 func (vm *microVM) stopProcess() error {
 	err := vm.cmd.Process.Signal(unix.SIGSTOP)
 	for stopped := false; err == nil && !stopped; {

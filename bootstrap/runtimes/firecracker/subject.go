@@ -56,7 +56,7 @@ func (s Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, erro
 	if record.Result, err = install(ctx, job, want); err != nil {
 		return spec.Result{}, err
 	}
-	// A job has a result in a rollback to a runtime that has been proved.
+	// The job's record has outputs only in a rollback, to a runtime that is already proved.
 	if job.Record.Outputs[dirOutput] != "" {
 		return record.Result, nil
 	}
@@ -87,7 +87,7 @@ func install(ctx context.Context, job *subject.Job, want spec.Firecracker) (spec
 				return result, err
 			}
 			artifacts[name] = artifact
-			// Kept, so that a repair or a change to one of them moves nothing else.
+			// The blobs are kept, so that a repair or a change to one artifact transfers no other.
 			result.Uses = append(result.Uses, store.BlobPath(artifact.Digest))
 		}
 	}

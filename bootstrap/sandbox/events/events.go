@@ -65,7 +65,7 @@ type Event struct {
 	// Command comes with Run, and so does User unless it is the profile's.
 	Command []string `json:"command,omitempty"`
 	User    string   `json:"user,omitempty"`
-	// The rest come with End.
+	// The rest come with End, and Message also with Pause and Snapshot.
 	Outcome    control.Outcome `json:"outcome,omitempty"`
 	ExitCode   *int            `json:"exit_code,omitempty"`
 	Message    string          `json:"message,omitempty"`

@@ -18,8 +18,8 @@ const (
 	maxSecretLines = 128
 )
 
-// A Blanker takes secrets out of texts. It matches each line of a secret, since a shell strips and splits at
-// line ends.
+// A Blanker takes secrets out of texts. It matches each line of a secret, since a
+// shell strips and splits at line ends.
 type Blanker struct {
 	lines []string
 	whole *strings.Replacer

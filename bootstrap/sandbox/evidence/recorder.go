@@ -83,8 +83,8 @@ func (r *Recorder) Flush() {
 	}
 }
 
-// Close stores the counts of dropped events and how the sandbox ended, whatever
-// has been spent.
+// Close stores the counts of dropped events and how the sandbox ended, even if
+// their budgets are used up.
 func (r *Recorder) Close(ending string) error { return r.close(EndedPrefix + ending) }
 
 func (r *Recorder) close(last string) error {

@@ -110,8 +110,8 @@ func (s Store) newestFirst() []fs.FileInfo {
 // A Report is one sandbox's evidence, in order of time.
 type Report struct {
 	Header
-	// Ended is false while the sandbox runs, and for good if its supervisor
-	// was killed.
+	// Ended is false while the sandbox runs or is paused, and for good if its
+	// supervisor was killed.
 	Ended bool `json:"ended"`
 	// Dropped is how many events are missing.
 	Dropped uint64          `json:"dropped"`

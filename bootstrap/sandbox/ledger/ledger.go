@@ -123,8 +123,8 @@ func (e Entry) LatestDeadline(claim *control.Claim) time.Time {
 	return time.Time{}
 }
 
-// FinalDeadline is when the supervisor ends the sandbox. If it pauses at its
-// deadline instead, that is the daemon's to do.
+// FinalDeadline is when the supervisor ends the sandbox. A sandbox that pauses at
+// its deadline is paused by the daemon, so its supervisor enforces only max_lifetime.
 func (e Entry) FinalDeadline(claim *control.Claim) time.Time {
 	if claim.Renewal > 0 {
 		return e.LatestDeadline(claim)

@@ -11,7 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2/unstable"
 )
 
-// notice heads every table that we add, and leaves with it.
+// notice heads every table that we add, and is removed with the table.
 const notice = "# Managed by sandfleet."
 
 // A table is a decoded TOML table.
