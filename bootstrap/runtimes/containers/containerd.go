@@ -8,6 +8,7 @@ import (
 	"fmt"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 // containerd reads its configuration only when it starts. Its containers
@@ -21,9 +22,11 @@ type containerd struct {
 
 func (c containerd) file() configFile { return c.config }
 
-func (c containerd) check(ctx context.Context, _ config.Entry) error {
-	_, err := c.service.state(ctx)
-	return err
+func (c containerd) check(ctx context.Context, _ config.Entry, wanted spec.Registration) error {
+	if _, err := c.service.state(ctx); err != nil || !wanted.RequireRunning {
+		return err
+	}
+	return c.checkKubelets(ctx)
 }
 
 func (c containerd) load(ctx context.Context, entry config.Entry, edited bool) error {

@@ -10,6 +10,7 @@ import (
 	"net/http"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/runtimes/containers/config"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
 const (
@@ -22,7 +23,7 @@ type docker struct{}
 
 func (docker) file() configFile { return configFile{"/etc/docker/daemon.json", config.Docker{}} }
 
-func (docker) check(ctx context.Context, _ config.Entry) error {
+func (docker) check(ctx context.Context, _ config.Entry, _ spec.Registration) error {
 	_, err := dockerService.state(ctx)
 	return err
 }

@@ -39,7 +39,7 @@ type engine interface {
 	// file is the configuration that holds our entry.
 	file() configFile
 	// check fails if the engine is missing or could not take the entry.
-	check(ctx context.Context, entry config.Entry) error
+	check(ctx context.Context, entry config.Entry, wanted spec.Registration) error
 	// load makes the engine offer an entry that is in its file, and confirms it.
 	load(ctx context.Context, entry config.Entry, edited bool) error
 	// run runs a trial container to its end, or returns errStopped.
@@ -82,13 +82,8 @@ func UnregisterAll(ctx context.Context) error {
 func (r Runtime) register(ctx context.Context, e engine, l launcher) error {
 	registration := r.Engines[l.engine]
 	entry := l.entry(registration.Name)
-	if err := errors.Join(e.check(ctx, entry), checkPolicy(registration.Policy)); err != nil {
+	if err := errors.Join(e.check(ctx, entry, registration), checkPolicy(registration.Policy)); err != nil {
 		return err
-	}
-	if c, ok := e.(containerd); ok && registration.RequireRunning {
-		if err := c.checkKubelets(ctx); err != nil {
-			return err
-		}
 	}
 	data, edited, err := e.file().with(entry)
 	if err != nil {

@@ -23,7 +23,7 @@ func (p podman) file() configFile {
 	return configFile{podmanConfig + ".d/sandfleet-" + p.runtime + ".conf", config.Podman{}}
 }
 
-func (p podman) check(_ context.Context, entry config.Entry) error {
+func (p podman) check(_ context.Context, entry config.Entry, _ spec.Registration) error {
 	if _, err := exec.LookPath("podman"); err != nil {
 		return notInstalled("podman")
 	}
