@@ -3,6 +3,7 @@
 package uplink
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -79,14 +80,33 @@ func (u Uplink) readForwarding(family int) (forwarding, error) {
 	noted, _ := os.ReadDir(f.notes) // without notes, the guards are the only record
 	for _, note := range noted {
 		f.ours[note.Name()] = true
+		if name, exists := f.currentName(note.Name()); exists {
+			f.ours[name] = true
+		}
 	}
 	return f, nil
 }
 
+// currentName finds a noted interface by the index in its note. A renamed
+// interface keeps forwarding, and its guard stays with the old name.
+func (f forwarding) currentName(noted string) (name string, exists bool) {
+	text, _ := os.ReadFile(filepath.Join(f.notes, noted))
+	index, _ := strconv.Atoi(string(text)) // no interface has the index zero
+	link, err := netlink.LinkByIndex(index)
+	if err != nil {
+		return "", false
+	}
+	return link.Attrs().Name, true
+}
+
 func (f forwarding) addGuard(link string) error {
+	var index []byte
+	if found, err := netlink.LinkByName(link); err == nil {
+		index = fmt.Append(nil, found.Attrs().Index)
+	}
 	// A full /run must not keep the guard away.
 	_ = os.MkdirAll(f.notes, 0o755)
-	_ = os.WriteFile(filepath.Join(f.notes, link), nil, 0o644)
+	_ = os.WriteFile(filepath.Join(f.notes, link), index, 0o644)
 	return netlink.RuleAdd(new(f.guard(link)))
 }
 
@@ -160,7 +180,14 @@ func (f forwarding) surveyLinks(links []string) []repair {
 	router := f.isRouter()
 	for link := range f.ours {
 		if router || !f.guardable || !slices.Contains(links, link) {
-			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error { return f.removeGuard(link) }})
+			repairs = append(repairs, repair{"a routing rule for " + link + " is out of date", func() error {
+				if !f.guardable {
+					if err := f.turnOff(); err != nil {
+						return err
+					}
+				}
+				return f.removeGuard(link)
+			}})
 		}
 	}
 	if router {
@@ -171,11 +198,16 @@ func (f forwarding) surveyLinks(links []string) []repair {
 			return errors.New("the host uses VRFs or has moved its rule for local addresses: set net.ipv4.ip_forward and net.ipv6.conf.all.forwarding yourself")
 		}})
 	}
+	var unguarded error
 	for _, link := range links {
 		_, guarded := f.guards[link]
 		// An IPv4 interface that forwards, and not because of us, is left to whoever made it so.
 		if !guarded && (f.ours[link] || f.family == unix.AF_INET6 || f.is(link, "forwarding", "0")) {
-			repairs = append(repairs, repair{"nothing keeps the host from routing for others on " + link, func() error { return f.addGuard(link) }})
+			repairs = append(repairs, repair{"nothing keeps the host from routing for others on " + link, func() error {
+				err := f.addGuard(link)
+				unguarded = cmp.Or(unguarded, err)
+				return err
+			}})
 		}
 	}
 	switches := append(links, gateway.UplinkName) //nolint:gocritic // links is not used again
@@ -184,10 +216,32 @@ func (f forwarding) surveyLinks(links []string) []repair {
 	}
 	for _, link := range switches {
 		if f.is(link, "forwarding", "0") && len(links) > 0 {
-			repairs = append(repairs, repair{f.path(link, "forwarding") + " is off", func() error { return f.setForwarding(link, "1") }})
+			repairs = append(repairs, repair{f.path(link, "forwarding") + " is off", func() error {
+				if unguarded != nil {
+					return errors.New("it stays off while an interface has no routing rule")
+				}
+				return f.setForwarding(link, "1")
+			}})
 		}
 	}
 	return repairs
+}
+
+// turnOff ends the forwarding that we turned on, unless someone else has made the host a router.
+func (f forwarding) turnOff() error {
+	if f.isRouter() {
+		return nil
+	}
+	switches := slices.Collect(maps.Keys(f.ours))
+	if f.family == unix.AF_INET6 && len(switches) > 0 {
+		switches = []string{"all"}
+	}
+	for _, link := range switches {
+		if err := f.setForwarding(link, "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 func (u Uplink) stopForwarding() error {
@@ -196,17 +250,8 @@ func (u Uplink) stopForwarding() error {
 		if err != nil {
 			return err
 		}
-		switches := slices.Collect(maps.Keys(f.ours))
-		if family == unix.AF_INET6 && len(switches) > 0 {
-			switches = []string{"all"}
-		}
-		if f.isRouter() {
-			switches = nil
-		}
-		for _, link := range switches {
-			if err := f.setForwarding(link, "0"); err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return err
-			}
+		if err := f.turnOff(); err != nil {
+			return err
 		}
 		if err := deleteRules(slices.AppendSeq(slices.Concat(f.subnets, f.former), maps.Values(f.guards))...); err != nil {
 			return err

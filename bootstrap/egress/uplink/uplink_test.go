@@ -124,6 +124,36 @@ func TestNoGuardComesBeforeLocalDelivery(t *testing.T) {
 	}
 }
 
+func TestForwardingEndsWithItsGuards(t *testing.T) {
+	host, _ := newHost(t)
+	ensure(t, host)
+	host.Run(t, "for f in -4 -6; do ip $f rule add priority 2000 lookup local; ip $f rule delete priority 0; done")
+	host.Do(t, func() error {
+		if on(host).Ensure(addresses, nil) == nil {
+			t.Error("a host that cannot be guarded is reported as repaired")
+		}
+		return nil
+	})
+	if got := host.Run(t, "cat /proc/sys/net/ipv[46]/conf/wan/forwarding"); got != "0\n0\n" {
+		t.Errorf("the host has become a router: %q", got)
+	}
+}
+
+func TestARenamedInterfaceIsGuarded(t *testing.T) {
+	host, _ := newHost(t)
+	before := host.Run(t, snapshot)
+	host.Run(t, "ip link set wan down name early")
+	ensure(t, host)
+	host.Run(t, "ip link set early name wan up")
+	if ensure(t, host); forwards(t, host, "203.0.113.9") || !forwards(t, host, "100.115.192.6") {
+		t.Error("the host should forward for sandboxes only")
+	}
+	host.Do(t, on(host).Remove)
+	if after := host.Run(t, snapshot); after != before {
+		t.Errorf("before:\n%s\nafter:\n%s", before, after)
+	}
+}
+
 func TestRouterAdvertisementsKeepWorking(t *testing.T) {
 	host, router := newHost(t)
 	hasDefault := func() bool { return host.Run(t, "ip -6 route show default") != "" }
