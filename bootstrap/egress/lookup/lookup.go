@@ -23,8 +23,9 @@ const (
 	// PacketSize is the largest DNS message over UDP. It fits a packet on any link.
 	PacketSize = 1232
 
-	// timeout is the C library's.
-	timeout    = 5 * time.Second
+	// The C library's default timeout, and the longest that it takes from resolv.conf.
+	minTimeout = 5 * time.Second
+	maxTimeout = 30 * time.Second
 	maxAliases = 16
 	maxRecords = 256
 	// hostsTTL is short, because an edit of the hosts file is expected to work at once.
@@ -68,7 +69,7 @@ func (c *Client) Ask(ctx context.Context, servers []string, name string, qtype u
 		otherFamily := func(addr netip.Addr) bool { return addr.Is4() != (qtype == dns.TypeA) }
 		return Answer{Addrs: slices.DeleteFunc(slices.Clone(addrs), otherFamily), TTL: hostsTTL}, nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, timeout)
+	ctx, cancel := context.WithTimeout(ctx, c.timeout())
 	defer cancel()
 	if len(servers) == 0 {
 		servers = c.resolvConf().Servers
@@ -89,6 +90,11 @@ func (c *Client) Ask(ctx context.Context, servers []string, name string, qtype u
 		name = target
 	}
 	return Answer{}, errors.New("too many aliases")
+}
+
+// timeout is how long the host itself waits for an answer.
+func (c *Client) timeout() time.Duration {
+	return min(max(time.Duration(c.resolvConf().Timeout)*time.Second, minTimeout), maxTimeout)
 }
 
 // absorb follows name through the aliases among the records, takes the records

@@ -64,6 +64,15 @@ func TestASlowServerBeatsAnotherThatLacksTheName(t *testing.T) {
 	mustResolve(t, &Client{}, slow, serve(t, always(dns.RcodeNameError)))
 }
 
+func TestTheHostsTimeoutCounts(t *testing.T) {
+	t.Parallel()
+	c := &Client{Etc: t.TempDir()}
+	if err := os.WriteFile(filepath.Join(c.Etc, "resolv.conf"), []byte("options timeout:30\n"), 0o644); err != nil {
+		t.Fatal(err)
+	}
+	mustResolve(t, c, serve(t, func(*dns.Msg) int { time.Sleep(minTimeout + 200*time.Millisecond); return dns.RcodeSuccess }))
+}
+
 func TestFailingAndOldServers(t *testing.T) {
 	old := serve(t, func(query *dns.Msg) int { return len(query.Extra) * dns.RcodeFormatError })
 	mustResolve(t, &Client{}, serve(t, always(dns.RcodeServerFailure)), serve(t, always(dns.RcodeRefused)), old)

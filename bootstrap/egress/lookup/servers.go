@@ -97,7 +97,7 @@ func (c *Client) setSilent(server netip.AddrPort, silent bool) {
 }
 
 func (c *Client) attempt(ctx context.Context, server netip.AddrPort, name string, qtype uint16) result {
-	client := dns.Client{Timeout: timeout}
+	client := dns.Client{Timeout: c.timeout()}
 	query := new(dns.Msg).SetQuestion(name, qtype).SetEdns0(PacketSize, false)
 	reply, _, err := client.ExchangeContext(ctx, query, server.String())
 	if reply != nil && reply.Rcode == dns.RcodeFormatError { // the server is older than EDNS
