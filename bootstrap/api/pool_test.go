@@ -231,3 +231,59 @@ func TestOnlyPinnedKeysArePeers(t *testing.T) {
 	check(t, pool.Hosts[0].Server.Configure(spec.APIConfig{API: alone, HostKey: pool.Hosts[0].Key}))
 	check(t, box.Call(t, "GET /health", "").Want(503))
 }
+
+func TestASnapshotsNameIsNotGuessedWhileAHostIsDown(t *testing.T) {
+	t.Parallel()
+	pool := apitest.NewPool(t, 2)
+	client := pool.Client(0)
+	pool.Hosts[0].AddSnapshot(control.Snapshot{ID: "0123456789ab", Name: "ready", PublicID: client.Create(t, "").ID})
+	check(t, client.Call(t, "DELETE /templates/missing", "").Want(404, "not found"))
+	pool.Hosts[1].Stop()
+	check(t, client.Call(t, "DELETE /templates/missing", "").Want(503, "h1"))
+	check(t, client.Call(t, "DELETE /templates/ready", "").Want(503, "h1", "may have a newer snapshot"))
+}
+
+func TestADrainingHostHidesNoSnapshot(t *testing.T) {
+	t.Parallel()
+	pool := apitest.NewPool(t, 2)
+	client := pool.Client(0)
+	pool.Hosts[0].AddSnapshot(control.Snapshot{ID: "0123456789ab", Name: "ready", PublicID: client.Create(t, "").ID})
+	pool.Hosts[0].Intercept(func(call cluster.Call) error {
+		if call.Request.From != "" {
+			return nil
+		}
+		return refusing(control.Failed, control.ReasonNoProfile)(call)
+	})
+	pool.Hosts[1].Intercept(refusing(control.Refused, control.ReasonDraining))
+	client.Create(t, `{"templateID": "ready"}`)
+	check(t, client.Call(t, "POST /sandboxes", `{"templateID": "other"}`).Want(503, "because draining"))
+}
+
+func TestARefusedNetworkUpdateChangesNothing(t *testing.T) {
+	t.Parallel()
+	pool := apitest.NewPool(t, 1)
+	client := pool.Client(0)
+	box := client.Create(t, "")
+	for _, refused := range []string{"rules", "headers"} {
+		var changed sync.Map
+		pool.Hosts[0].Intercept(func(call cluster.Call) error {
+			part, isOld := "rules", call.Request.Network.IsZero()
+			if call.Task != nil && call.Task.Kind == control.TaskCredentials {
+				part, isOld = "headers", false
+			} else if call.Request.Op != control.OpNetwork {
+				return nil
+			}
+			if part == refused {
+				return control.Endf(control.Failed, "bad %s", part).Because(control.ReasonInvalid)
+			}
+			changed.Store(part, !isOld)
+			return nil
+		})
+		check(t, client.Call(t, "PUT /sandboxes/"+box.ID+"/network", `{"denyOut": ["192.0.2.1"]}`).Want(400, "bad "+refused))
+		for part, isChanged := range changed.Range {
+			if isChanged == true {
+				t.Errorf("the %s were refused, and the %s changed", refused, part)
+			}
+		}
+	}
+}

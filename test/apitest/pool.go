@@ -47,6 +47,7 @@ type Host struct {
 
 	mu        sync.Mutex
 	sandboxes []control.Sandbox
+	snapshots []control.Snapshot
 	// intercept may answer a call in the daemon's place, with an error.
 	intercept func(cluster.Call) error
 	guest     wire.Opener
@@ -113,6 +114,13 @@ func (h *Host) SetGuest(guest wire.Opener) {
 	h.guest = guest
 }
 
+// AddSnapshot has the host list a snapshot.
+func (h *Host) AddSnapshot(snapshot control.Snapshot) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.snapshots = append(h.snapshots, snapshot)
+}
+
 // Count returns the number of the host's sandboxes.
 func (h *Host) Count() int {
 	h.mu.Lock()
@@ -155,7 +163,8 @@ func (h *Host) answer(_ context.Context, call cluster.Call) (control.Reply, erro
 		reply.Tenant = &control.Tenant{Name: tenant, Profiles: map[string]spec.Limits{Profile: {}}}
 	case control.OpStart:
 		reply.Result.ID = h.start(request, tenant)
-	case control.OpSnapshots: // there are none
+	case control.OpSnapshots:
+		reply.Snapshots = h.snapshots
 	case control.OpList:
 		for _, s := range h.sandboxes {
 			matches := s.Tenant == tenant

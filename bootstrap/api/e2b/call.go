@@ -176,7 +176,7 @@ func (c *call) read(from io.Reader, size, limit int64) ([]byte, error) {
 			size = limit
 		}
 		c.release()
-		release := c.buffers.Take(c.tenant.Name+c.id, int(size))
+		release := c.buffers.Take(cmp.Or(c.tenant.Name, c.id), int(size))
 		if release == nil {
 			return nil, failf(http.StatusTooManyRequests, "too many large messages are arriving at once: try again")
 		}

@@ -84,8 +84,13 @@ func (c *call) start(start cluster.Call) (control.Sandbox, error) {
 	if err == nil && sandbox.Profile != template {
 		return sandbox, failf(http.StatusConflict, "the idempotency key was used for a sandbox of another template")
 	}
-	if cluster.ReasonOf(err) == control.ReasonNoProfile {
+	switch _, isProfile := c.tenant.Profiles[template]; {
+	case cluster.ReasonOf(err) == control.ReasonNoProfile:
 		sandbox, err = c.createFromSnapshot(start)
+	case cluster.ReasonOf(err) == control.ReasonDraining && !isProfile: // a draining host does not say what it lacks
+		if sandbox, err := c.createFromSnapshot(start); !errors.Is(err, errNoSnapshot) {
+			return sandbox, err
+		}
 	}
 	if errors.Is(err, errNoSnapshot) {
 		err = failf(http.StatusNotFound, "template %.100q not found: a template is a snapshot or one of the tenant's profiles, such as %q",

@@ -3,6 +3,7 @@
 package e2b
 
 import (
+	"errors"
 	"maps"
 	"net/http"
 	"strings"
@@ -94,11 +95,20 @@ func updateNetwork(c *call) error {
 		return err
 	}
 	use := control.Request{Op: control.OpUse, Saving: control.Saving{StayPaused: true}}
-	if _, err := c.ask(use, &control.Task{Kind: control.TaskCredentials, Credentials: settings.credentials()}); err != nil {
+	if _, err := c.ask(use, &control.Task{Kind: control.TaskNone}); err != nil { // this wakes an idle sandbox
 		return err
 	}
+	before, err := cluster.One(c.ask(control.Request{Op: control.OpInfo}, nil))
+	if err != nil {
+		return err
+	}
+	// The rules go first, because they can be put back and the old header values cannot.
 	if _, err := c.ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
 		return err
+	}
+	if _, err := c.ask(use, &control.Task{Kind: control.TaskCredentials, Credentials: settings.credentials()}); err != nil {
+		_, undoErr := c.ask(control.Request{Op: control.OpNetwork, Network: before.Network}, nil)
+		return errors.Join(err, undoErr)
 	}
 	return c.answer(http.StatusNoContent, nil)
 }

@@ -125,6 +125,8 @@ class Snapshots(Creating):
         made = self.create("small", metadata={"run": uuid.uuid4().hex})
         cat = made.commands.run("cat", background=True, stdin=True, timeout=0)
         made.pause()
+        with self.assertRaisesRegex(e2b.SandboxException, "paused"):
+            made.create_snapshot()
         self.assertEqual((made.is_running(), made.get_info().state), (False, "paused"))
         with self.assertRaisesRegex(e2b.TimeoutException, "paused"):
             made.commands.run("true")
