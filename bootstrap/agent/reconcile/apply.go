@@ -100,9 +100,11 @@ func (r *Reconciler) checkOwner(change spec.Change) error {
 }
 
 // adoptable says that the host has just what is wanted, so that only the token
-// changes. A pool always applies, because its hash does not cover the agent.
+// changes. A pool always applies, because its hash does not cover the agent, and
+// so does a credential, whose hash does not cover a write-only value.
 func (r *Reconciler) adoptable(ctx context.Context, job *subject.Job) bool {
-	return job.Record.Kind != spec.KindPool && job.Previous != nil && job.Previous.Hash == job.Record.Hash &&
+	return job.Record.Kind != spec.KindPool && job.Record.Kind != spec.KindCredential &&
+		job.Previous != nil && job.Previous.Hash == job.Record.Hash &&
 		len(r.observe(ctx, *job.Previous, map[string][]string{}).Differences) == 0
 }
 

@@ -77,11 +77,15 @@ func (f *fleet) testLifeCycle(t *testing.T) {
 	f.tf.Import(t, "sandfleet_credential.api", "api")
 	f.mode = "audit"
 	f.apply(t)
+	// As after a create that failed elsewhere, the value changes and its version does not.
+	f.tf.Must(t, "state", "rm", "sandfleet_credential.git")
+	f.tf.Env = []string{"TF_VAR_git_token=" + gitToken + "-corrected"}
+	f.apply(t)
 	f.tf.AssertEmptyPlan(t)
 
 	box := f.host.Run(t, "sandfleet create test")
 	f.in(t, box, "curl -sS https://GIT_HOST/team/repo.git/config; curl -sS -X PUT https://API_HOST/audited")
-	f.assertGot(t, "GET GIT_HOST/team/repo.git/config agent:"+gitToken)
+	f.assertGot(t, "GET GIT_HOST/team/repo.git/config agent:"+gitToken+"-corrected")
 	if got := f.got("/audited"); len(got) != 1 || strings.Contains(got[0], marker) {
 		t.Errorf("what audit mode lets through arrived as %q", got)
 	}

@@ -33,14 +33,15 @@ func (f *fleet) testClients(t *testing.T) {
 			f.assertGot(t, c.serverGets+bearer)
 		})
 	}
-	t.Run("Docker", func(t *testing.T) {
-		f.host.Run(t, inDocker+"--detach --name kept example.com/lab:latest sleep 3600")
-		assertHas(t, f.host.Run(t, f.fill(inDocker+"--rm example.com/lab:latest sh -c "+
-			"'echo $GIT_TOKEN; curl -sS https://API_HOST/v1/docker https://OPEN_HOST/ https://API_HOST/docker-refused'")), "placeholder-git\nhellohello", "refused this request")
-		assertHas(t, f.host.Run(t, f.fill("docker exec kept curl -sS https://API_HOST/v1/exec")), "hello")
-		f.assertGot(t, "GET API_HOST/v1/docker"+bearer)
-		f.assertGot(t, "GET API_HOST/v1/exec"+bearer)
-	})
+}
+
+func (f *fleet) testDocker(t *testing.T) {
+	f.host.Run(t, inDocker+"--detach --name kept example.com/lab:latest sleep 3600")
+	assertHas(t, f.host.Run(t, f.fill(inDocker+"--rm example.com/lab:latest sh -c "+
+		"'echo $GIT_TOKEN; curl -sS https://API_HOST/v1/docker https://OPEN_HOST/ https://API_HOST/docker-refused'")), "placeholder-git\nhellohello", "refused this request")
+	assertHas(t, f.host.Run(t, f.fill("docker exec kept curl -sS https://API_HOST/v1/exec")), "hello")
+	f.assertGot(t, "GET API_HOST/v1/docker"+bearer)
+	f.assertGot(t, "GET API_HOST/v1/exec"+bearer)
 }
 
 // testStolenPush has a workload commit all that it knows, and push it to the

@@ -40,7 +40,7 @@ func (f *fleet) testLeaks(t *testing.T) {
 		script += fmt.Sprintf("curl -sS -m 60 %s || true\ncurl -sS -m 60 %s || true\n",
 			strings.ReplaceAll(c.refused, "PROBE", fmt.Sprint("leak-", i, "-")), strings.ReplaceAll(c.twin, "PROBE", fmt.Sprint("twin-", i, "-")))
 	}
-	result := lab.Capture(t, f.host.Command("sandfleet", "run", "test", "--", "sh", "-c", f.fill(script)))
+	result := lab.Capture(t, f.host.Command("sandfleet", "run", f.profile, "--", "sh", "-c", f.fill(script)))
 	for i, c := range cases {
 		if got := f.got(fmt.Sprint("twin-", i, "-")); len(got) != 1 || !strings.HasSuffix(got[0], "-"+c.twinGets) {
 			t.Errorf("%s: the twin arrived as %q", c.name, got)

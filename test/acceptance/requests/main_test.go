@@ -17,7 +17,7 @@ import (
 )
 
 // clients is on Debian 13 for its Python, which checks certificates strictly.
-var clients = lab.Layer{Name: "request-clients", Packages: []string{"git", "python3", "python3-pip", "python3-grpcio", "python3-websockets", "nodejs", "npm"}}.On(lab.Debian13Engines)
+var clients = lab.Layer{Name: "request-clients", Packages: []string{"git", "python3", "python3-pip", "python3-grpcio", "python3-websockets", "nodejs", "npm", "bubblewrap"}}.On(lab.Debian13Engines)
 
 func TestMain(m *testing.M) { harness.Main(m, clients) }
 
@@ -35,6 +35,8 @@ type fleet struct {
 	host *lab.Host
 	tf   *harness.Workspace
 	box  string
+	// profile is that of box.
+	profile string
 
 	// These go into the configuration.
 	hosts      []*lab.Host
@@ -48,7 +50,7 @@ type fleet struct {
 
 func TestRequestsAndCredentials(t *testing.T) {
 	t.Parallel()
-	f := &fleet{world: newWorld(t), host: newHost(t), tf: harness.New(t), gitVersion: 1, mode: "enforce", apiPaths: `"/v1/*", "/held/*"`}
+	f := &fleet{world: newWorld(t), host: newHost(t), tf: harness.New(t), profile: "test", gitVersion: 1, mode: "enforce", apiPaths: `"/v1/*", "/held/*"`}
 	f.hosts = []*lab.Host{f.host}
 	t.Cleanup(func() {
 		if t.Failed() {
@@ -63,7 +65,9 @@ func TestRequestsAndCredentials(t *testing.T) {
 	f.tf.Must(t, "apply", "saved.plan")
 	f.box = f.host.Run(t, "sandfleet create test")
 
+	t.Run("bubblewrap", f.testBubblewrap)
 	t.Run("real clients", f.testClients)
+	t.Run("Docker", f.testDocker)
 	t.Run("stolen push", f.testStolenPush)
 	t.Run("leaks", f.testLeaks)
 	t.Run("log and explanations", f.testReports)
@@ -74,6 +78,18 @@ func TestRequestsAndCredentials(t *testing.T) {
 	t.Run("changes", f.testChanges)
 	t.Run("drift, import and audit", f.testLifeCycle)
 	t.Run("without requests", f.testWithoutRequests)
+}
+
+// testBubblewrap runs the parts that depend on the runtime.
+func (f *fleet) testBubblewrap(t *testing.T) {
+	light := *f
+	light.profile, light.box = "light", f.host.Run(t, "sandfleet create light")
+	t.Run("real clients", light.testClients)
+	t.Run("leaks", light.testLeaks)
+	f.host.Run(t, "sandfleet kill "+light.box)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.received = nil
 }
 
 func newHost(t *testing.T) *lab.Host {
@@ -142,6 +158,8 @@ func (f *fleet) write(t *testing.T) {
 	for _, host := range f.hosts[1:] {
 		hosts = append(hosts, "b = "+harness.Host(host))
 	}
+	profile := []string{onFirstHost, harness.WithPolicy, "limits = { cpus = 1, memory_mib = 768, disk_mib = 128 }", "reserve = { cpus = 0.1 }",
+		`mounts = [for target, source in { "/usr" = "/usr", "/lib" = "/usr/lib", "/lib64" = "/usr/lib64" } : { source = source, target = target }]`}
 	requests := fmt.Sprintf(rules, f.apiPaths, f.moreRules)
 	if f.noRequests {
 		requests = ""
@@ -154,8 +172,8 @@ func (f *fleet) write(t *testing.T) {
     { cidrs = ["SHARED_ADDRESS", "RANGED_ADDRESS"], ports = [443] },
   ]`)),
 		harness.GVisor(t, onFirstHost, "register = { docker = { "+harness.WithPolicy+" } }"), f.image(t, onFirstHost),
-		harness.Profile(onFirstHost, harness.WithPolicy, "evidence = true", "limits = { cpus = 1, memory_mib = 768, disk_mib = 128 }", "reserve = { cpus = 0.1 }",
-			`mounts = [for target, source in { "/usr" = "/usr", "/lib" = "/usr/lib", "/lib64" = "/usr/lib64" } : { source = source, target = target }]`))
+		harness.Profile(append(profile, "evidence = true")...),
+		harness.Bubblewrap(onFirstHost), harness.NamedProfile("light", "sandfleet_bubblewrap_runtime.test", profile...))
 }
 
 // image is the same archive at each call, so that only what a test changes is applied.
