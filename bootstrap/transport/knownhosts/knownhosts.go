@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/transport/sshconfig"
 )
 
@@ -43,23 +44,33 @@ func Name(host string, port int) string {
 }
 
 // ReadRevoked reads the file that RevokedHostKeys names, if it is a list of
-// public keys. OpenSSH's binary format is an error, and never an empty list.
+// public keys. Anything else in it is an error, since that may be a key to refuse.
 func ReadRevoked(path string) ([]Entry, error) {
-	text, err := os.ReadFile(path)
+	file, err := os.Open(path)
 	if err != nil {
 		return nil, err
 	}
-	if strings.HasPrefix(string(text), "SSHKRL") {
+	defer file.Close()
+	const limit = 64 << 20
+	text, err := spec.ReadText(file, limit)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", path, err)
+	}
+	if strings.HasPrefix(text, "SSHKRL") {
 		return nil, fmt.Errorf("%s is a binary key revocation list, which is not supported", path)
 	}
 	var entries []Entry
-	for {
-		key, _, _, rest, err := ssh.ParseAuthorizedKey(text)
-		if err != nil {
-			return entries, nil //nolint:nilerr // no key is left
+	for i, line := range strings.Split(text, "\n") {
+		if line = strings.TrimSpace(line); line == "" || line[0] == '#' {
+			continue
 		}
-		entries, text = append(entries, Entry{Marker: Revoked, Key: key, Source: path}), rest
+		key, _, _, _, err := ssh.ParseAuthorizedKey([]byte(line))
+		if err != nil {
+			return nil, fmt.Errorf("line %d of %s is not a public key", i+1, path)
+		}
+		entries = append(entries, Entry{Marker: Revoked, Key: key, Source: path})
 	}
+	return entries, nil
 }
 
 // Files looks hosts up, parsing a file again only when it has changed. The
@@ -110,7 +121,7 @@ func (f *Files) load(path string) map[string][]line {
 		return nil
 	}
 	lines := map[string][]line{}
-	for i, text := range strings.Split(string(text), "\n") {
+	for i, text := range strings.Split(strings.TrimPrefix(string(text), "\ufeff"), "\n") {
 		if l, ok := parse(text); ok {
 			l.Source = fmt.Sprintf("%s:%d", path, i+1)
 			lines[l.Marker] = append(lines[l.Marker], l)

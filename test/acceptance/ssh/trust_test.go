@@ -118,9 +118,11 @@ func TestTrust(t *testing.T) {
 		target := at(server, "")
 		target.TrustOnFirstUse = true
 		for line, text := range map[string]string{
-			"RevokedHostKeys " + ed25519 + ".pub":         "is revoked",
-			"RevokedHostKeys " + writeFile(t, "SSHKRL\n"): "not supported",
-			"KnownHostsCommand /bin/true":                 "unknown host key",
+			"RevokedHostKeys " + ed25519 + ".pub":                                         "is revoked",
+			"RevokedHostKeys " + writeFile(t, "SSHKRL\n"):                                 "not supported",
+			"RevokedHostKeys " + writeFile(t, "\ufeff"+publicKey(t, ed25519)+"\r\n"):      "is revoked",
+			"RevokedHostKeys " + writeFile(t, "# cut short\n"+publicKey(t, ed25519)[:30]): "line 2 of",
+			"KnownHostsCommand /bin/true":                                                 "unknown host key",
 		} {
 			config := as(t, lab.Login)
 			config.ConfigFile = writeFile(t, "UserKnownHostsFile none\nGlobalKnownHostsFile none\n"+line)
