@@ -94,8 +94,18 @@ func (c change) destroys() bool { return slices.Contains(c.actions, "delete") }
 // isSensitive says whether any part of the named attributes is marked.
 func (c change) isSensitive(names ...string) bool {
 	return slices.ContainsFunc(c.sensitive, func(marks any) bool {
-		return marks == true || slices.ContainsFunc(names, func(name string) bool { return anyTrue(at(marks, name)) })
+		return slices.ContainsFunc(names, func(name string) bool { return anyTrue(markAt(marks, name)) })
 	})
+}
+
+// markAt follows a dotted path. Whatever is inside a marked value is marked.
+func markAt(marks any, path string) any {
+	for key := range strings.SplitSeq(path, ".") {
+		if marks != true {
+			marks = asObject(marks)[key]
+		}
+	}
+	return marks
 }
 
 func anyTrue(marks any) bool {

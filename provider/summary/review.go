@@ -15,7 +15,6 @@ import (
 // review collects the findings, each a line of Markdown.
 type review struct {
 	ctx                  context.Context
-	all                  []change
 	allowed, interrupted []string
 	touched              map[string][]string // what changes, by host
 }
@@ -23,17 +22,18 @@ type review struct {
 // grants lists, by resource, the arguments that give someone more than they had
 // when they are set, turned on or added to.
 var grants = map[string][]string{
-	"host_pool":       {"access.group", "access.read_only_group", "trust_on_first_use", "network.proxy", "network.no_proxy"},
-	"sandbox_profile": {"allow_root", "user", "mounts"},
-	"gvisor_runtime":  {"register.docker.unfiltered", "register.podman.unfiltered", "register.containerd.unfiltered"},
-	"tenant":          {"profiles", "group", "api_key_sha256", "public_ports"},
-	"api":             {"domain", "port", "listen_address"},
+	"host_pool":          {"access.group", "access.read_only_group", "trust_on_first_use", "network.proxy", "network.no_proxy"},
+	"sandbox_profile":    {"allow_root", "user", "mounts"},
+	"gvisor_runtime":     {"register.docker.unfiltered", "register.podman.unfiltered", "register.containerd.unfiltered", "register.containerd.ingress_cidrs"},
+	"bubblewrap_runtime": {"allow_syscalls"},
+	"tenant":             {"profiles", "group", "api_key_sha256", "public_ports"},
+	"api":                {"domain", "port", "listen_address"},
 }
 
 // policyUsers lists, by resource, the arguments that take an egress policy's ref.
 var policyUsers = map[string][]string{
 	"sandbox_profile": {"egress_policy", "setup.egress_policy"},
-	"gvisor_runtime":  {"register.docker.egress_policy", "register.podman.egress_policy"},
+	"gvisor_runtime":  {"register.docker.egress_policy", "register.podman.egress_policy", "register.containerd.egress_policy"},
 }
 
 // removals says what destroying a resource does to running work, where it does anything.
@@ -62,6 +62,7 @@ func (r *review) add(c change) {
 	for _, argument := range policyUsers[c.kind] {
 		r.addPolicySwitch(c, argument)
 	}
+	r.addRuntimeSwitch(c)
 	r.addDeselection(c)
 	switch {
 	case c.kind == "egress_policy":
@@ -70,6 +71,7 @@ func (r *review) add(c change) {
 	case c.kind == "host_pool":
 		r.addPool(c)
 	case c.kind == "tenant":
+		r.addRename(c)
 		for _, argument := range grants[c.kind] {
 			if lost := additions(c.after[argument], c.before[argument]); len(lost) > 0 && !isUnknown(c.after[argument]) {
 				r.interrupt(c, code(argument)+" loses "+c.show(argument, lost)+", on every host at once")
@@ -156,6 +158,10 @@ func (r *review) addPolicy(c change) {
 	for _, loss := range r.gains(c, c.after, c.before) {
 		r.interrupt(c, "no longer allows "+loss+", in running sandboxes too")
 	}
+	r.addRename(c)
+}
+
+func (r *review) addRename(c change) {
 	if c.before["name"] != c.after["name"] {
 		r.interrupt(c, "is renamed, so "+removals[c.kind])
 	}
@@ -180,8 +186,8 @@ func (r *review) gains(c change, before, after object) []string {
 // rules may not have changed at all.
 func (r *review) addPolicySwitch(c change, argument string) {
 	before, after := at(c.before, argument), at(c.after, argument)
-	switch name := refName(after); {
-	case after == nil || name != "" && name == refName(before):
+	switch name := refOf(after).Name; {
+	case after == nil || name != "" && name == refOf(before).Name:
 	case isUnknown(after):
 		r.allow(c, code(argument)+" is **known only after apply**")
 	default:
@@ -189,10 +195,19 @@ func (r *review) addPolicySwitch(c change, argument string) {
 	}
 }
 
-func refName(value any) string {
+// addRuntimeSwitch reports a profile that comes to share the host's kernel.
+func (r *review) addRuntimeSwitch(c change) {
+	before, after := refOf(c.before["runtime"]).Kind.Runtime(), refOf(c.after["runtime"]).Kind.Runtime()
+	if after.SharesKernel && !before.SharesKernel {
+		r.allow(c, "its sandboxes run on **the host's own kernel**, under "+after.Title)
+	}
+}
+
+// refOf is the zero Ref for anything but a ref.
+func refOf(value any) spec.Ref {
 	text, _ := value.(string)
-	ref, _ := spec.ParseRef(text) // the name stays empty
-	return ref.Name
+	ref, _ := spec.ParseRef(text)
+	return ref
 }
 
 // additions returns the parts of after that before lacks. A ref counts by its name.
@@ -203,7 +218,7 @@ func additions(before, after any) []any {
 			list = []any{value}
 		}
 		for i, part := range list {
-			if name := refName(part); name != "" {
+			if name := refOf(part).Name; name != "" {
 				list[i] = name
 			}
 		}

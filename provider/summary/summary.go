@@ -23,7 +23,7 @@ func Write(ctx context.Context, w io.Writer, plan io.Reader) error {
 	if err != nil {
 		return err
 	}
-	r := &review{ctx: ctx, all: changes, touched: map[string][]string{}}
+	r := &review{ctx: ctx, touched: map[string][]string{}}
 	for _, c := range changes {
 		if c.changes() {
 			r.add(c)

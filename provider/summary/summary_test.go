@@ -91,3 +91,19 @@ func TestWhatIsNoPlanIsRefused(t *testing.T) {
 		}
 	}
 }
+
+func TestEachGainAndInterruptionIsListed(t *testing.T) {
+	for want, change := range map[string]string{
+		"`register.containerd.egress_policy` becomes `lax`": resource("gvisor_runtime", "this", "update",
+			`{"register": {"containerd": {"egress_policy": "policy/strict@0"}}}`, `{"register": {"containerd": {"egress_policy": "policy/lax@0"}}}`, ""),
+		"`register.containerd.ingress_cidrs` gains `0.0.0.0/0`": resource("gvisor_runtime", "this", "update", "{}", `{"register": {"containerd": {"ingress_cidrs": ["0.0.0.0/0"]}}}`, ""),
+		"`allow_syscalls` gains `bpf`":                          resource("bubblewrap_runtime", "this", "update", "{}", `{"allow_syscalls": ["bpf"]}`, ""),
+		"the host's own kernel":                                 resource("sandbox_profile", "shell", "update", `{"runtime": "gvisor/gvisor@0"}`, `{"runtime": "bubblewrap/bubblewrap@0"}`, ""),
+		"is renamed, so its callers lose":                       resource("tenant", "search", "update", `{"name": "old"}`, `{"name": "new"}`, ""),
+		"`network.proxy` gains a sensitive value":               resource("host_pool", "p", "create", "null", `{"network": {"proxy": "http://proxy.example.com"}}`, `, "after_sensitive": {"network": true}`),
+	} {
+		if got := summarise(t, plan(change)); !strings.Contains(got, want) {
+			t.Errorf("%q is missing from:\n%s", want, got)
+		}
+	}
+}
