@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"os"
-	"strings"
 
 	"github.com/hashicorp/terraform-plugin-framework/diag"
 	"github.com/hashicorp/terraform-plugin-framework/path"
@@ -23,7 +22,5 @@ func proxyPasswordAttribute() schema.Attribute {
 func proxyPassword(ctx context.Context, config tfsdk.Config) (string, diag.Diagnostics) {
 	var given types.String
 	diags := config.GetAttribute(ctx, path.Root("proxy_password"), &given)
-	// A password read with file() ends in a newline, and may start with a byte order mark.
-	password := cmp.Or(given.ValueString(), os.Getenv(proxyPasswordVariable))
-	return strings.TrimRight(strings.TrimPrefix(password, "\ufeff"), "\r\n"), diags
+	return trimSecret(cmp.Or(given.ValueString(), os.Getenv(proxyPasswordVariable))), diags
 }

@@ -47,8 +47,7 @@ func registryAuth(ctx context.Context, config tfsdk.Config) (map[string]spec.Reg
 		username, _ := login.Attributes()["username"].(types.String)
 		password, _ := login.Attributes()["password"].(types.String)
 		if !login.IsNull() && !login.IsUnknown() && !username.IsUnknown() && !password.IsUnknown() {
-			// A token read with file() ends in a newline.
-			auths[host] = spec.RegistryAuth{Username: strings.TrimSpace(username.ValueString()), Password: strings.TrimRight(password.ValueString(), "\r\n")}
+			auths[host] = spec.RegistryAuth{Username: strings.TrimSpace(trimSecret(username.ValueString())), Password: trimSecret(password.ValueString())}
 		}
 	}
 	return auths, diags

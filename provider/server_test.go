@@ -71,3 +71,10 @@ func TestDecoysStayOutOfDocsAndDataSources(t *testing.T) {
 		}
 	}
 }
+
+func TestASecretMayBeAFileAsWindowsSavesIt(t *testing.T) {
+	var secret string
+	if err := oneLine(&secret)("\ufeff two words \r\n"); err != nil || secret != " two words " {
+		t.Errorf("got %q, %v", secret, err)
+	}
+}

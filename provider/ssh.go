@@ -157,10 +157,15 @@ func trimmed(field *string, check func(string) error) func(string) error {
 	}
 }
 
-// oneLine drops the line end that file() brings along. Blanks may be part of a secret.
+// trimSecret drops the byte order mark and the line end that file() brings along.
+// Blanks may be part of a secret.
+func trimSecret(text string) string {
+	return strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\r\n")
+}
+
 func oneLine(field *string) func(string) error {
 	return func(text string) error {
-		if *field = strings.TrimRight(text, "\r\n"); strings.ContainsAny(*field, "\r\n") {
+		if *field = trimSecret(text); strings.ContainsAny(*field, "\r\n") {
 			return errors.New("expected a single line")
 		}
 		return nil

@@ -50,7 +50,7 @@ func (m *apiModel) givenKey(s *step) (string, error) {
 	s.diags.Append(s.config.GetAttribute(s.ctx, path.Root("private_key_wo"), &written)...)
 	key := written.ValueString()
 	if m.PrivateKeyFile != nil {
-		file, err := os.Open(*m.PrivateKeyFile)
+		file, err := os.Open(localPath(*m.PrivateKeyFile))
 		if err == nil {
 			defer file.Close()
 			key, err = spec.ReadText(file, maxKeyFile)
