@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -123,7 +124,9 @@ func clean(report *spec.Report) error {
 		object := &report.Objects[i]
 		object.Name, object.Differences = spec.Printable(object.Name), printable(object.Differences)
 		for key, value := range object.Outputs {
-			object.Outputs[key] = spec.Printable(value)
+			if object.Outputs[key] = spec.Printable(value); key == spec.OutputWarnings {
+				object.Outputs[key] = strings.Join(printable(strings.Split(value, "\n")), "\n")
+			}
 		}
 	}
 	return nil
