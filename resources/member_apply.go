@@ -88,12 +88,18 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 	if prior != nil {
 		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
 			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
-		} else {
+		} else if outcome.Stopped == nil || grantsAccess(r.kind) {
 			r.deselect(s, label, now, P(prior).Common().Status)
 		}
 	}
 	now.Status = withStatus(now.Status, withoutDrained(outcome.Status))
 	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
+}
+
+// grantsAccess marks the kinds that leave their old hosts even if the new ones
+// fail. The others stay until an apply succeeds, so that sandboxes keep a place to run.
+func grantsAccess(kind spec.Kind) bool {
+	return kind == spec.KindTenant || kind == spec.KindCredential || kind == spec.KindAPI
 }
 
 // deselect takes a resource off the hosts that its selector has ceased to match.

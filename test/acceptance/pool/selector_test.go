@@ -107,6 +107,27 @@ func TestSelectorsAndPlanSize(t *testing.T) {
 	})
 }
 
+func TestAFailedMoveLeavesTheOldHostWorking(t *testing.T) {
+	t.Parallel()
+	hosts, tf := lab.NewHosts(t, 2), harness.New(t)
+	a, b := hosts[0], hosts[1]
+	parts := harness.Provider(t) + harness.PoolOf([]string{entry("a", a, `labels = { name = "a" }`), entry("b", b, `labels = { name = "b" }`)}) + harness.GVisor(t) + harness.Image(t)
+	const needsData = `mounts = [{ source = "/srv/data", target = "/data" }]`
+	a.Run(t, "mkdir /srv/data")
+	tf.Write(t, parts, harness.Profile(needsData, `selector = { name = "a" }`))
+	tf.Apply(t)
+
+	tf.Write(t, parts, harness.Profile(needsData, `selector = { name = "b" }`))
+	tf.ApplyFails(t, "/srv/data")
+	a.Run(t, "sandfleet run test -- true")
+
+	b.Run(t, "mkdir /srv/data")
+	tf.Apply(t)
+	a.Run(t, "! sandfleet run test -- true")
+	b.Run(t, "sandfleet run test -- true")
+	tf.AssertEmptyPlan(t)
+}
+
 // copyHost makes the state say that host b has copies, and returns their entries for the pool.
 func copyHost(t *testing.T, tf *harness.Workspace, count int, key, extra string) (entries []string) {
 	t.Helper()
