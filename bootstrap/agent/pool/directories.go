@@ -26,15 +26,18 @@ type directory struct {
 	// early lists the entries of ours that can be there before the owner's have
 	// been noted: from this session, or from a release that kept no such note.
 	early []string
+	// later lists the rest of ours. "*" stands for any name.
+	later []string
 }
 
 // directories lists the one with the agent's program last, so that an interrupted removal
 // can be repeated.
 func directories() []directory {
 	return []directory{
-		{layout.Data, []string{"blobs", "destroyed.json", "egress", "engines", "evidence", "groups", "images", "intent.json", "logs", "records", "rootfs", "sandboxes"}},
-		{layout.Run, []string{"apply.lock", "containers", "egress", "holds", "report.sock", "sandbox.sock", "sandboxes"}},
-		{layout.Programs, []string{"agents", "bin", "engines", "runtimes"}},
+		{layout.Data, []string{"blobs", "destroyed.json", "egress", "engines", "evidence", "groups", "images", "intent.json", "logs", "records", "rootfs", "sandboxes"},
+			[]string{"api", "credentials", "drained", "events", "inspect", "snapshots"}},
+		{layout.Run, []string{"apply.lock", "containers", "egress", "holds", "report.sock", "sandbox.sock", "sandboxes"}, []string{"*"}},
+		{layout.Programs, []string{"agents", "bin", "engines", "runtimes"}, nil},
 	}
 }
 
@@ -86,13 +89,22 @@ func (d directory) ownersFiles() ([]string, error) {
 	}), err
 }
 
+// foreign lists the entries whose names sandfleet never uses.
+func (d directory) foreign() []string {
+	names, _ := entries(d.path) // the removal reports the error
+	return slices.DeleteFunc(names, func(name string) bool {
+		return slices.Contains(slices.Concat(d.early, d.later), name) || slices.Contains(d.later, "*") || strings.HasPrefix(name, ".sandfleet-")
+	})
+}
+
 func (d directory) remove() error {
 	if !d.arranged() {
-		return removeTree(d.path)
+		return removeTree(d.path, d.foreign())
 	}
 	keep, err := d.ownersFiles()
 	if err == nil {
-		err = removeEntries(d.path, append(keep, ownersFilesName))
+		mounts := slices.DeleteFunc(d.foreign(), func(name string) bool { return !isMountPoint(filepath.Join(d.path, name)) })
+		err = removeEntries(d.path, slices.Concat(keep, mounts, []string{ownersFilesName}))
 	}
 	if err != nil {
 		return err
@@ -100,14 +112,14 @@ func (d directory) remove() error {
 	return store.Remove(d.note())
 }
 
-// removeTree deletes a directory of ours. One of its entries may be a disk of
-// its own, which is emptied and stays mounted, and keeps the directory too.
-func removeTree(path string) error {
-	if err := removeEntries(path, nil); err != nil {
+// removeTree deletes a directory, unless it has an entry to keep. An entry of ours
+// may be a disk of its own, which is emptied and stays mounted, and keeps the directory too.
+func removeTree(path string, keep []string) error {
+	if err := removeEntries(path, keep); err != nil {
 		return err
 	}
 	left, _ := entries(path)
-	if slices.ContainsFunc(left, func(name string) bool { return isMountPoint(filepath.Join(path, name)) }) {
+	if len(keep) > 0 || slices.ContainsFunc(left, func(name string) bool { return isMountPoint(filepath.Join(path, name)) }) {
 		return nil
 	}
 	return os.RemoveAll(path)

@@ -52,6 +52,25 @@ func TestALinkedDirectoryKeepsTheOwnersFiles(t *testing.T) {
 	}
 }
 
+func TestAPlainDirectoryKeepsTheOwnersFiles(t *testing.T) {
+	layouttest.Root(t)
+	must(t, store.WriteFile(layout.Programs+"/README.md", nil, 0o600))
+	must(t, makeDirectories())
+	for _, dir := range []string{layout.Agents, layout.Snapshots, layout.Credentials, layout.Inspection, layout.API(), layout.InspectionRun} {
+		must(t, store.WriteFile(dir+"/file", nil, 0o600))
+	}
+
+	must(t, removeDirectories())
+	if left, err := entries(layout.Programs); !slices.Equal(left, []string{"README.md"}) {
+		t.Errorf("%s has %q (%v), want the owner's file alone", layout.Programs, left, err)
+	}
+	for _, dir := range []string{layout.Data, layout.Run} {
+		if _, err := os.Stat(dir); err == nil {
+			t.Errorf("%s is still there", dir)
+		}
+	}
+}
+
 func TestSudosPathIsRead(t *testing.T) {
 	for text, want := range map[string]bool{
 		"Defaults    secure_path = /sbin:/bin:/usr/sbin:/usr/bin\n":                   true,

@@ -1,5 +1,6 @@
 // Package layout names the places that the agent uses on a host. Destroying a
-// pool deletes Programs, Data and Run whole.
+// pool deletes them. A new entry of Programs or Data must be listed in package
+// pool, which leaves other entries to the host's owner.
 package layout
 
 // Programs.
