@@ -18,6 +18,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/subject"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
@@ -88,7 +89,16 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	if profile.Idle != nil && recipe.ServiceDir == "" {
 		prove = sandbox.ProveSnapshots
 	}
-	if err := prove(ctx, recipe); err != nil {
+	err = prove(ctx, recipe)
+	// A trial is refused only for lack of a link. That must not keep a profile from
+	// being tightened, and its policy has had a proof of its own.
+	if control.ResultOf(err).Outcome == control.Refused && profile.Policy != nil {
+		job.Progress("network.subnet has no free link, so the trial sandbox gets no network")
+		offline := recipe
+		offline.Profile.Policy, offline.ServiceDir = nil, ""
+		err = prove(ctx, offline)
+	}
+	if err != nil {
 		return spec.Result{}, err
 	}
 	notes, err := json.Marshal(recipe.Parts)

@@ -39,6 +39,10 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 	return spec.Result{Outputs: outputs}, err
 }
 
+// Restricts implements subject.Restrictor. Any change may revoke a key, and a
+// tenant has nothing to roll back.
+func (Subject) Restricts(job *subject.Job) bool { return job.Previous != nil }
+
 // Remove leaves the group, whose members the host's owner has chosen. It goes
 // with the pool, if the agent made it.
 func (Subject) Remove(context.Context, spec.Record) error { return nil }

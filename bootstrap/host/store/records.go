@@ -89,7 +89,8 @@ func writeRecord(path string, record spec.Record) error {
 	if err != nil {
 		return err
 	}
-	if record.Kind == spec.KindPolicy && path != layout.Intent { // a full disk must not keep a policy from being tightened
+	// A full disk must not keep a policy from being tightened, or a tenant's key from being revoked.
+	if (record.Kind == spec.KindPolicy || record.Kind == spec.KindTenant) && path != layout.Intent {
 		return writeWithSpare(path, append(data, '\n'), 0o600)
 	}
 	return WriteFile(path, append(data, '\n'), 0o600)

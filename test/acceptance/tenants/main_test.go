@@ -25,6 +25,8 @@ type fleet struct {
 	image string
 	// searchProfiles and searchKeys are the parts of one tenant that the test changes.
 	searchProfiles, searchKeys []string
+	// smallRoot is allow_root of the profile "small".
+	smallRoot bool
 }
 
 func (f *fleet) config(t *testing.T, extra ...string) []string {
@@ -46,7 +48,7 @@ func (f *fleet) config(t *testing.T, extra ...string) []string {
 		harness.PoolOf([]string{"a = " + harness.Host(f.a, `labels = { runs = "yes" }`), "b = " + harness.Host(f.b)},
 			"reserve = { cpus = 0, memory_mib = 0, disk_mib = 0 }", `network = { subnet = "10.77.0.0/26" }`),
 		harness.GVisor(t, onA), harness.ImageFrom(f.image, onA), harness.Policy(onA),
-		profile("small", "cpus = 1, memory_mib = 128", "reserve = { cpus = 0.1 }", harness.WithPolicy, "evidence = true"),
+		profile("small", "cpus = 1, memory_mib = 128", "reserve = { cpus = 0.1 }", harness.WithPolicy, "evidence = true", fmt.Sprint("allow_root = ", f.smallRoot)),
 		profile("large", "cpus = 1, memory_mib = 128", "reserve = { cpus = 0.9 }"),
 		profile("huge", "cpus = 1, memory_mib = 1000000"),
 		tenant("search", f.searchProfiles, "quota_per_host = { sandboxes = 2 }\n api_key_sha256 = ["+strings.Join(digests, ", ")+"]"),
@@ -64,7 +66,7 @@ func (f *fleet) script(t *testing.T, text string) {
 func TestTenants(t *testing.T) {
 	hosts := lab.NewHosts(t, 2, lab.Disk(1024), lab.User("ann", "search"), lab.User("amy", "search"), lab.User("bob", "ads"), lab.User("eve"))
 	f := &fleet{a: hosts[0], b: hosts[1], image: lab.SaveImage(t, lab.Busybox(t)),
-		searchProfiles: []string{"small", "large"}, searchKeys: []string{"e2b_01", "e2b_02"}}
+		searchProfiles: []string{"small", "large"}, searchKeys: []string{"e2b_00", "e2b_01", "e2b_02"}, smallRoot: true}
 	f.tf = harness.New(t, f.config(t)...)
 	const neverFits = `host "a": it will never fit: one sandbox needs 1000000 MiB of memory`
 	f.tf.Apply(t).AssertSays(t, neverFits)
@@ -82,6 +84,7 @@ func TestTenants(t *testing.T) {
 	}
 	t.Run("broken host", f.testBrokenHost)
 	t.Run("drift and import", f.testDriftAndImport)
+	t.Run("tightening needs no room", f.testTightening)
 	t.Run("removals", f.testRemovals)
 	f.tf.Destroy(t)
 	f.b.AssertClean(t)
@@ -123,6 +126,25 @@ func (f *fleet) testDriftAndImport(t *testing.T) {
 		api_key_sha256 = ["e2b_0123"]
 	}`)...)
 	f.tf.PlanFails(t, "this is an API key")
+}
+
+func (f *fleet) testTightening(t *testing.T) {
+	f.script(t, `for i in $(seq 15); do sandfleet create small --memory-mib 64 >/dev/null; done
+		exits 75 sandfleet run small -- true
+		has err 'all 15 links'`)
+	f.smallRoot = false
+	f.tf.Write(t, f.config(t)...)
+	f.tf.Apply(t)
+	f.script(t, "sandfleet kill --all; exits 77 sandfleet run small --user root -- true")
+
+	f.b.Run(t, "! cat /dev/zero >/var/lib/filler")
+	defer f.b.Run(t, "rm /var/lib/filler")
+	f.searchKeys = f.searchKeys[1:]
+	f.tf.Write(t, f.config(t)...)
+	f.tf.Apply(t)
+	if record := f.b.Run(t, "cat /var/lib/sandfleet/records/tenant.search.json"); strings.Contains(record, spec.KeyDigest("e2b_00")) {
+		t.Errorf("the key is still there: %s", record)
+	}
 }
 
 // An ordinary rollout stops before it changes any host if one cannot be reached.
