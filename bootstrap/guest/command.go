@@ -31,8 +31,8 @@ type command struct {
 	before   tally
 	// timedOut and killed say that the init sent SIGKILL, at the timeout or on request.
 	timedOut, killed atomic.Bool
-	// denials is nil unless the command runs as the stand-in for root.
-	denials *denialWatcher
+	// standsIn says that the command runs as the stand-in for root.
+	standsIn bool
 
 	// exit may be read once ended is closed, and all output is then in the log.
 	ended chan struct{}
@@ -54,12 +54,9 @@ func startCommand(box *sandbox, request wire.Command) (*command, error) {
 	}
 	p.env = mergeEnv(terminalEnv, box.environment(account), request.Env)
 
-	c := &command{box: box, detached: request.Detached, before: box.limits.tally(), ended: make(chan struct{})}
+	c := &command{box: box, detached: request.Detached, standsIn: account.standsIn, before: box.limits.tally(), ended: make(chan struct{})}
 	if c.child, c.stdio, err = box.launch(p, request.Terminal); err != nil {
 		return nil, err
-	}
-	if account.standsIn {
-		c.denials = &denialWatcher{}
 	}
 	c.log.Store(newOutputLog(request.Detached))
 	if request.Detached && !request.KeepInput && !p.terminal {
@@ -97,11 +94,13 @@ func (c *command) collect(timeout time.Duration) {
 	}
 	log := c.log.Load()
 	var outputs sync.WaitGroup
+	var watchers []*denialWatcher
 	for _, kind := range []wire.FrameType{wire.FrameStdout, wire.FrameStderr} {
 		if file := c.output(kind); file != nil {
 			var to io.Writer = logWriter{log, kind}
-			if c.denials != nil && (kind == wire.FrameStderr || c.stdio.terminal) {
-				to = io.MultiWriter(c.denials, to)
+			if c.standsIn {
+				watcher := &denialWatcher{}
+				to, watchers = io.MultiWriter(watcher, to), append(watchers, watcher)
 			}
 			outputs.Go(func() { c.collectFrom(file, to) })
 		}
@@ -118,7 +117,7 @@ func (c *command) collect(timeout time.Duration) {
 		_ = file.SetDeadline(time.Unix(0, 1)) // wakes whoever reads or writes; fails if closed already
 	}
 	outputs.Wait()
-	c.exit.WantedRoot = c.exit.Code != 0 && c.denials != nil && c.denials.seen()
+	c.exit.WantedRoot = c.exit.Code != 0 && slices.ContainsFunc(watchers, (*denialWatcher).seen)
 	if !c.stdio.terminal {
 		c.stdio.endInput()
 	}

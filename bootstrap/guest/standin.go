@@ -111,7 +111,7 @@ func trustRepositories(prefix string) {
 	}
 }
 
-// denialWatcher keeps the end of a command's error output, where a program says
+// denialWatcher keeps the end of one of a command's outputs, where a program says
 // why it gave up.
 type denialWatcher struct{ tail []byte }
 
@@ -119,7 +119,7 @@ const watchedTail = 2048
 
 func (w *denialWatcher) Write(p []byte) (int, error) {
 	w.tail = append(w.tail, p[max(len(p)-watchedTail, 0):]...)
-	w.tail = w.tail[max(len(w.tail)-watchedTail, 0):]
+	w.tail = w.tail[:copy(w.tail, w.tail[max(len(w.tail)-watchedTail, 0):])]
 	return len(p), nil
 }
 
@@ -131,5 +131,9 @@ var denials = []string{
 
 func (w *denialWatcher) seen() bool {
 	text := strings.ToLower(string(w.tail))
+	// `pip install --user` leaves packages where only root's Python looks.
+	if strings.Contains(text, "no module named") && unix.Access("/root/.local/lib", unix.F_OK) == nil {
+		return true
+	}
 	return slices.ContainsFunc(denials, func(denial string) bool { return strings.Contains(text, denial) })
 }

@@ -114,10 +114,13 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 		return user{}, err
 	}
 	u.home = cmp.Or(getenv(image.Env, "HOME"), u.home)
-	if !u.mayLiveIn(u.home) {
+	if u.mayLiveIn(u.home) {
+		err = u.makeDir(u.home)
+	} else {
 		u.home = fallbackHome
+		err = errors.Join(u.makeDir(u.home), os.Chown(u.home, int(u.uid), int(u.gid)))
 	}
-	if err := errors.Join(u.makeDir(u.home), os.Chown(u.home, int(u.uid), int(u.gid))); err != nil {
+	if err != nil {
 		return user{}, fmt.Errorf("create a home directory: %w", err)
 	}
 	for _, volume := range image.Volumes {
@@ -130,7 +133,7 @@ func sandboxUser(chosen string, image imageConfig) (user, error) {
 	return u, nil
 }
 
-// mayLiveIn accepts a directory that is the user's own or does not exist yet.
+// mayLiveIn accepts a directory that the user owns or may write to, or that does not exist yet.
 func (u user) mayLiveIn(dir string) bool {
 	if !path.IsAbs(dir) || dir == "/" || dir == "/nonexistent" {
 		return false
@@ -139,7 +142,11 @@ func (u user) mayLiveIn(dir string) bool {
 	if err := syscall.Stat(dir, &stat); err != nil {
 		return errors.Is(err, fs.ErrNotExist)
 	}
-	return stat.Mode&syscall.S_IFMT == syscall.S_IFDIR && stat.Uid == u.uid
+	needed := uint32(0o007)
+	if stat.Gid == u.gid || slices.Contains(u.groups, stat.Gid) {
+		needed = 0o070
+	}
+	return stat.Mode&syscall.S_IFMT == syscall.S_IFDIR && (u.uid == 0 || stat.Uid == u.uid || stat.Mode&needed == needed)
 }
 
 // ensure adds a row for id to the table's file, if it has none.

@@ -53,12 +53,16 @@ var asRoot = []check{
 	{`/usr/bin/setpriv --reuid app --regid app --init-groups sh -ec 'id -un; cd /home/app; touch file /tmp/theirs /dev/shm/theirs; echo quiet >/dev/null; ! cat /app/.env 2>/dev/null'`, root},
 	{`/usr/bin/setpriv --reuid app sh -c 'echo served >/tmp/page && httpd -p 81 -h /tmp' && wget -qO- http://localhost:81/page`, root},
 	{`chroot / true`, root},
+	{`touch /usr/local/bin/said-on-stdout 2>&1`, root},
+	{`test -e ~/.local/lib/tool.py || { echo "No module named 'tool'"; exit 1; }`, root},
 }
 
 var asUser = []check{
 	{`id -un; id -Gn | tr ' ' '\n' | sort -u; pwd; echo "$HOME"; touch file`, nothing},
 	{`echo logged >>/var/log/access.log; ! touch /app/file 2>/dev/null; ! cat /app/.env 2>/dev/null`, nothing},
 }
+
+var withHome = []check{{`echo "$HOME"; cat ~/.settings; touch ~/file; stat -c %u:%g ~`, nothing}}
 
 func TestImagesWorkAsUnderDocker(t *testing.T) {
 	base, err := os.ReadFile(lab.SaveImage(t, lab.Busybox(t)))
@@ -78,6 +82,7 @@ func TestImagesWorkAsUnderDocker(t *testing.T) {
 		{"small", "small", "", smallDir, asRoot},
 		{"large", "large", "", nothing, asRoot},
 		{"user", "user", "", nothing, asUser},
+		{"home", "home", "", nothing, withHome},
 	}
 	parts := []string{harness.Provider(t), harness.Pool([]*lab.Host{host}, "reserve = { cpus = 0 }"), harness.GVisor(t)}
 	for _, p := range profiles {

@@ -22,6 +22,7 @@ WORKDIR /app
 RUN mkdir -p /home /root/.tool/bin /usr/local/bin /var/log && mkdir -m 1777 /var/tmp && chmod 700 /root \
 	&& printf '#!/bin/sh\necho from the tool\n' >/root/.tool/bin/tool && chmod 755 /root/.tool/bin/tool \
 	&& echo app:x:1000:1000::/home/app:/bin/sh >>/etc/passwd && printf 'app:x:1000:\nmedia:x:50:app\n' >>/etc/group \
+	&& mkdir -p /root/.local/lib && touch /root/.local/lib/tool.py \
 	&& mkdir /home/app && chown app:app /home/app \
 	&& ln -s /dev/stdout /var/log/access.log && rm /bin/vi \
 	&& git init -q -b main && mkdir modules && echo one >modules/file && ln modules/file linked \
@@ -39,4 +40,12 @@ build user <<'END'
 FROM example.com/small
 USER app
 WORKDIR /home/app
+END
+
+# As for OpenShift: a user with no account, whose group owns its home.
+build home <<'END'
+FROM example.com/lab
+ENV HOME=/srv/app
+RUN mkdir -p -m 775 $HOME && echo kept >$HOME/.settings
+USER 1001
 END
