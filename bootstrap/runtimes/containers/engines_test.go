@@ -38,3 +38,15 @@ func TestRefusedRemovalLeavesTheDefaultRuntimeWorking(t *testing.T) {
 		t.Errorf("the launcher was not left alone: %q", differences)
 	}
 }
+
+func TestADanglingLinkIsNotReplaced(t *testing.T) {
+	layouttest.Root(t)
+	file := configFile{filepath.Join(t.TempDir(), "daemon.json"), config.Docker{}}
+	if err := os.Symlink("managed-elsewhere.json", file.path); err != nil {
+		t.Fatal(err)
+	}
+	err := file.write([]byte(`{"debug": true}`))
+	if target, _ := os.Readlink(file.path); err == nil || target != "managed-elsewhere.json" {
+		t.Errorf("got %v, and the link leads to %q", err, target)
+	}
+}

@@ -67,6 +67,9 @@ func (f configFile) write(data []byte) error {
 	}
 	target, err := filepath.EvalSymlinks(f.path)
 	if errors.Is(err, fs.ErrNotExist) {
+		if exists(f.path) {
+			return spec.Fail(f.path, errors.New("it is a link to a file that does not exist"), "Create that file, or remove the link.")
+		}
 		for path := f.path; !exists(path); path = filepath.Dir(path) {
 			if err := store.WriteFile(createdMark(path), nil, 0o600); err != nil {
 				return err

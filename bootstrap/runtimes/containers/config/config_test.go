@@ -101,6 +101,16 @@ func TestMergeKeepsEveryOtherByte(t *testing.T) {
 	}
 }
 
+func TestFilesAsWindowsSavesThem(t *testing.T) {
+	converted := strings.NewReplacer("\n", "\r\n").Replace
+	for _, before := range []string{"version = 3\n", "version = 3"} {
+		same(t, "removed", converted(before), remove(t, Containerd{}, converted(before+runscV3), ours))
+	}
+	if _, err := (Docker{}).Add([]byte("\ufeff{}"), ours); err == nil || !strings.Contains(err.Error(), "byte order mark") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestMissingFileEndsBlank(t *testing.T) {
 	for _, format := range []Format{Docker{}, Containerd{}, Podman{}} {
 		added := add(t, format, "", ours)

@@ -22,6 +22,9 @@ type member struct {
 }
 
 func parseObject(text []byte) (object, error) {
+	if bytes.HasPrefix(text, []byte("\ufeff")) {
+		return object{}, errors.New("it starts with a byte order mark: save it as UTF-8 without one")
+	}
 	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
 		return object{}, fmt.Errorf("not valid JSON: %w", err)
 	}

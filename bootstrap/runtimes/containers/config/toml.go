@@ -104,8 +104,12 @@ func removeTable(data []byte, path []string) []byte {
 		}
 		if i > 0 && isNotice(data, all[i-1]) {
 			s.start = all[i-1].start
-			if before := data[:s.start]; bytes.HasSuffix(before, []byte("\n\n")) || (s.end == len(data) && len(before) > 0) {
-				s.start--
+			lineEnd := "\n"
+			if bytes.HasSuffix(data[:s.start], []byte("\r\n")) { // an editor has converted the file since
+				lineEnd = "\r\n"
+			}
+			if before := data[:s.start]; bytes.HasSuffix(before, []byte("\n"+lineEnd)) || (s.end == len(data) && len(before) > 0) {
+				s.start -= len(lineEnd)
 			}
 		}
 		data = splice(data, s.start, s.end, "")
