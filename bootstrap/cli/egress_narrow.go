@@ -3,6 +3,8 @@
 package cli
 
 import (
+	"errors"
+
 	"github.com/spf13/cobra"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
@@ -28,11 +30,14 @@ Traffic must pass both. Open connections that the new rules deny are cut.`,
 	}
 	request := control.Request{Op: control.OpNetwork}
 	networkRuleFlags(cmd, &request.Network)
-	cmd.Flags().Bool("clear", false, "leave only the policy")
+	clearing := cmd.Flags().Bool("clear", false, "leave only the policy")
 	cmd.MarkFlagsOneRequired("allow", "deny", "clear")
 	cmd.MarkFlagsMutuallyExclusive("clear", "allow")
 	cmd.MarkFlagsMutuallyExclusive("clear", "deny")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if !*clearing && request.Network.IsZero() {
+			return misuse(errors.New("give --allow, --deny or --clear"))
+		}
 		request.Target = args[0]
 		_, _, err := control.Ask(cmd.Context(), request)
 		return exitFor(err)

@@ -56,7 +56,7 @@ func printEvidence(w io.Writer, report evidence.Report) error {
 		heading += "This evidence has only lifecycle and network, not programs or files.\n"
 	}
 	if !report.Ended {
-		heading += "No end is recorded: the sandbox still runs, or its supervisor was killed.\n"
+		heading += "No end is recorded: the sandbox still runs or is paused, or its supervisor was killed.\n"
 	}
 	if report.Dropped > 0 {
 		heading += fmt.Sprintf("%d events were dropped.\n", report.Dropped)

@@ -65,8 +65,8 @@ func sandboxStateCommand(request *control.Request, name, short string) *cobra.Co
 		}
 		return printJSON(cmd.OutOrStdout(), struct {
 			Format int `json:"format"`
-			control.Sandbox
-		}{jsonFormat, reply.Sandboxes[0]})
+			sandboxReport
+		}{jsonFormat, reportOf(reply.Sandboxes[0])})
 	}
 	return cmd
 }

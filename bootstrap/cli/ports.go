@@ -119,12 +119,17 @@ reach that address can reach the port, which on 127.0.0.1 is every user of this 
 	return cmd
 }
 
-// forwardCheckInterval is how soon an idle forward notices that its sandbox has ended.
+// forwardCheckInterval is how soon a forward notices that its sandbox has ended.
 const forwardCheckInterval = 5 * time.Second
 
 func forward(ctx context.Context, sandbox string, port uint16, local *net.TCPAddr) error {
+	reply, _, err := control.Ask(ctx, control.Request{Op: control.OpInfo, Target: sandbox})
+	if err != nil {
+		return err
+	}
+	sandbox = reply.Sandboxes[0].ID // a later sandbox may take the name
 	guest := reach(sandbox)
-	if _, err := guest.Commands(ctx); err != nil { // fails early if the sandbox is missing or too old
+	if _, err := guest.Commands(ctx); err != nil { // fails early if the sandbox is too old
 		return err
 	}
 	listener, err := net.ListenTCP("tcp", local)
@@ -135,14 +140,15 @@ func forward(ctx context.Context, sandbox string, port uint16, local *net.TCPAdd
 	fmt.Println(listener.Addr())
 	go awaitHangup(unix.Stdout, unix.Stderr, unix.Stdin)
 
-	for {
-		_ = listener.SetDeadline(time.Now().Add(forwardCheckInterval))
+	for check := time.Now().Add(forwardCheckInterval); ; {
+		_ = listener.SetDeadline(check)
 		client, err := listener.AcceptTCP()
 		if os.IsTimeout(err) {
 			// This wakes no paused sandbox. A daemon that is down gives no Result, and is no reason to stop.
 			if _, _, err := control.Ask(ctx, control.Request{Op: control.OpInfo, Target: sandbox}); errors.As(err, new(*control.Result)) {
 				return err
 			}
+			check = time.Now().Add(forwardCheckInterval)
 			continue
 		} else if err != nil {
 			return err

@@ -52,6 +52,7 @@ func (w awkwardWorld) ownRules(t *testing.T) {
 
 	t.Log("New rules reach open connections.")
 	narrow := "sandfleet egress narrow " + b.id
+	w.host.Run(t, "! "+narrow+" --clear=false")
 	w.host.Run(t, narrow+" --clear")
 	hold := func(address string) process {
 		p := start(t, b.command(probe, "hold", "tcp", address))

@@ -24,7 +24,7 @@ eventually grep attached attached
 sandfleet pause sleeper --json >paused
 exits 137 wait $!
 outcome interrupted
-has paused '"state": "paused"' '"cause": "request"'
+has paused '"state": "paused"' '"cause": "request"' '"cpus": '
 eventually gone "$id"
 sandfleet pause sleeper
 exits 125 sandfleet create plain --name sleeper

@@ -34,4 +34,6 @@ sandfleet dial "$box" 8000 <open >cut 2>&1 &
 eventually grep -q 'hello 1' cut
 sandfleet kill "$box"
 exits 137 wait $!
+# A forward ends with its sandbox, even while clients keep coming.
+eventually not bash -c ": </dev/tcp/$(tr : / <address8000)"
 for forward in "${forwards[@]}"; do exits 137 wait "$forward"; done
