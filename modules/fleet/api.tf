@@ -8,6 +8,7 @@ resource "sandfleet_api" "this" {
   pool             = sandfleet_host_pool.this.ref
   domain           = var.api.domain
   port             = var.api.port
+  listen_address   = var.api.listen_address
   host_addresses   = var.api.host_addresses
   default_profile  = var.api.default_profile == null ? null : sandfleet_sandbox_profile.this[var.api.default_profile].ref
   certificate      = var.api.certificate

@@ -1,6 +1,10 @@
 locals {
   isolation = { for name, entry in var.images : name => coalesce(entry.isolation, var.isolation) }
-  installed = toset(concat([var.isolation], values(local.isolation)))
+
+  # An entry of images may be unknown in a plan, and a count may not. So the entries decide only where they must.
+  available = { gvisor = true, firecracker = var.firecracker != null, bubblewrap = var.bubblewrap != null }
+  installed = { for runtime, available in local.available : runtime => runtime == var.isolation ? true : available ? contains(values(local.isolation), runtime) : false }
+
   runtimes = {
     gvisor      = one(sandfleet_gvisor_runtime.this[*].ref)
     firecracker = one(sandfleet_firecracker_runtime.this[*].ref)
@@ -8,7 +12,7 @@ locals {
   }
 
   # A profile goes only to the hosts that have its runtime.
-  runtime_selectors = { gvisor = var.gvisor.selector, firecracker = try(var.firecracker.selector, null), bubblewrap = var.bubblewrap.selector }
+  runtime_selectors = { gvisor = var.gvisor.selector, firecracker = try(var.firecracker.selector, null), bubblewrap = try(var.bubblewrap.selector, null) }
   selectors         = { for name, entry in var.images : name => merge({}, local.runtime_selectors[local.isolation[name]], entry.selector) }
 
   policies = merge({ none = null }, { for name, policy in sandfleet_egress_policy.named : name => policy.ref })
@@ -19,7 +23,7 @@ resource "sandfleet_host_pool" "this" {
   hosts              = var.hosts
   bastion            = var.bastion
   trust_on_first_use = var.trust_on_first_use
-  require            = { kvm = contains(local.installed, "firecracker") && local.runtime_selectors.firecracker == null }
+  require            = { kvm = local.installed.firecracker && local.runtime_selectors.firecracker == null }
   reserve            = var.reserve
   rollout            = var.rollout
   access             = var.access
@@ -38,7 +42,7 @@ resource "sandfleet_host_pool" "this" {
 }
 
 resource "sandfleet_gvisor_runtime" "this" {
-  count = contains(local.installed, "gvisor") ? 1 : 0
+  count = local.installed.gvisor ? 1 : 0
 
   pool     = sandfleet_host_pool.this.ref
   version  = var.gvisor.source == null ? var.gvisor.version : null
@@ -50,7 +54,7 @@ resource "sandfleet_gvisor_runtime" "this" {
 }
 
 resource "sandfleet_firecracker_runtime" "this" {
-  count = contains(local.installed, "firecracker") ? 1 : 0
+  count = local.installed.firecracker ? 1 : 0
 
   pool         = sandfleet_host_pool.this.ref
   version      = var.firecracker.source == null ? var.firecracker.version : null
@@ -65,14 +69,14 @@ resource "sandfleet_firecracker_runtime" "this" {
 }
 
 resource "sandfleet_bubblewrap_runtime" "this" {
-  count = contains(local.installed, "bubblewrap") ? 1 : 0
+  count = local.installed.bubblewrap ? 1 : 0
 
   pool             = sandfleet_host_pool.this.ref
-  source           = var.bubblewrap.source
-  allow_syscalls   = var.bubblewrap.allow_syscalls
-  apparmor_profile = var.bubblewrap.apparmor_profile
-  selinux          = var.bubblewrap.selinux
-  selector         = var.bubblewrap.selector
+  source           = try(var.bubblewrap.source, null)
+  allow_syscalls   = try(var.bubblewrap.allow_syscalls, null)
+  apparmor_profile = try(var.bubblewrap.apparmor_profile, null)
+  selinux          = try(var.bubblewrap.selinux, null)
+  selector         = try(var.bubblewrap.selector, null)
   timeouts         = var.timeouts
 }
 

@@ -2,7 +2,7 @@
 # objects are taken apart here, so the pool has a precondition for theirs.
 locals {
   checked = merge(
-    { egress = var.egress, gvisor = var.gvisor, firecracker = var.firecracker, bubblewrap = var.bubblewrap },
+    { egress = var.egress, gvisor = var.gvisor, firecracker = var.firecracker, bubblewrap = var.bubblewrap, api = var.api },
     { for name, entry in var.images : "images[\"${name}\"]" => entry },
     { for name, entry in var.egress_policies : "egress_policies[\"${name}\"]" => entry },
     { for name, entry in var.credentials : "credentials[\"${name}\"]" => entry },
@@ -15,6 +15,12 @@ locals {
     allowed       = "allow"
     api_keys      = "api_key_sha256"
     block         = "deny"
+    blocked       = "deny"
+    denylist      = "deny"
+    allowlist     = "allow"
+    rules         = "allow"
+    address       = "listen_address"
+    listen        = "listen_address"
     denied        = "deny"
     egress        = "egress_policy"
     expected      = "expect"

@@ -144,8 +144,9 @@ variable "images" {
       pids         = optional(number, 256)
       max_lifetime = optional(string, "10m")
 
-      cpu = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string), disk = optional(string), disk_mb = optional(string), disk_gib = optional(string) # misspellings
-      pid = optional(string), max_pids = optional(string), lifetime = optional(string), timeout = optional(string)                                                                                     # misspellings
+      cpu   = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string), disk = optional(string), disk_mb = optional(string), disk_gib = optional(string)                 # misspellings
+      pid   = optional(string), max_pids = optional(string), lifetime = optional(string), timeout = optional(string)                                                                                                     # misspellings
+      cores = optional(string), vcpus = optional(string), mem = optional(string), ram = optional(string), memory_gb = optional(string), disk_gb = optional(string), processes = optional(string), ttl = optional(string) # misspellings
     }), {})
 
     limit = optional(object({})), resources = optional(object({})), policy = optional(string), egress = optional(string), runtime = optional(string), labels = optional(map(string)), selectors = optional(map(string)), warm = optional(string) # misspellings
@@ -170,6 +171,11 @@ variable "images" {
   validation {
     condition     = var.firecracker != null || alltrue([for entry in var.images : entry.isolation != "firecracker"])
     error_message = "Firecracker needs a guest kernel: set firecracker.kernel to Debian's kernel package."
+  }
+
+  validation {
+    condition     = var.bubblewrap != null || var.isolation == "bubblewrap" || alltrue([for entry in var.images : entry.isolation != "bubblewrap"])
+    error_message = "bubblewrap shares the host's kernel with every other profile there. To accept that, set bubblewrap = {}, or give it a selector."
   }
 
   validation {
@@ -219,7 +225,7 @@ variable "firecracker" {
 }
 
 variable "bubblewrap" {
-  description = "As in `sandfleet_bubblewrap_runtime`. It is installed only where `isolation` names it. With a `selector`, only those hosts get it and its profiles."
+  description = "As in `sandfleet_bubblewrap_runtime`. It is installed only where `isolation` names it. For an entry of `images` to name it, this must be set, if only to `{}`. With a `selector`, only those hosts get it and its profiles."
   type = object({
     source           = optional(map(object({ url = optional(string), checksum = optional(string), path = optional(string) })))
     allow_syscalls   = optional(set(string))
@@ -229,8 +235,7 @@ variable "bubblewrap" {
 
     apparmor = optional(string), selinux_label = optional(string), labels = optional(map(string)), selectors = optional(map(string)) # misspellings
   })
-  default  = {}
-  nullable = false
+  default = null
 }
 
 variable "egress" {
@@ -245,8 +250,10 @@ variable "egress" {
       protocol     = optional(string)
       address_only = optional(bool)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     deny = optional(list(object({
       domains      = optional(list(string))
@@ -256,8 +263,10 @@ variable "egress" {
       ports        = optional(list(string))
       protocol     = optional(string)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     requests = optional(list(object({
       domains    = list(string)
@@ -267,17 +276,17 @@ variable "egress" {
       ports      = optional(list(string))
       credential = optional(string)
 
-      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string), cidr_blocks = optional(list(string)), ips = optional(list(string)), secret = optional(string), token = optional(string) # misspellings
     })))
     mode = optional(string)
     expect = optional(object({
       allowed = optional(list(string))
       denied  = optional(list(string))
 
-      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+      allow = optional(list(string)), deny = optional(list(string)), blocked = optional(list(string)) # misspellings
     }))
 
-    allowed = optional(any), denied = optional(any), block = optional(any), request = optional(any), expected = optional(object({})) # misspellings
+    allowed = optional(any), denied = optional(any), block = optional(any), blocked = optional(any), denylist = optional(any), allowlist = optional(any), rules = optional(any), request = optional(any), expected = optional(object({})) # misspellings
   })
   default = null
 
@@ -299,8 +308,10 @@ variable "egress_policies" {
       protocol     = optional(string)
       address_only = optional(bool)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     deny = optional(list(object({
       domains      = optional(list(string))
@@ -310,8 +321,10 @@ variable "egress_policies" {
       ports        = optional(list(string))
       protocol     = optional(string)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     requests = optional(list(object({
       domains    = list(string)
@@ -321,17 +334,17 @@ variable "egress_policies" {
       ports      = optional(list(string))
       credential = optional(string)
 
-      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string), cidr_blocks = optional(list(string)), ips = optional(list(string)), secret = optional(string), token = optional(string) # misspellings
     })))
     mode = optional(string)
     expect = optional(object({
       allowed = optional(list(string))
       denied  = optional(list(string))
 
-      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+      allow = optional(list(string)), deny = optional(list(string)), blocked = optional(list(string)) # misspellings
     }))
 
-    allowed = optional(list(object({}))), denied = optional(list(object({}))), block = optional(list(object({}))), request = optional(list(object({}))), expected = optional(object({})) # misspellings
+    allowed = optional(list(object({}))), denied = optional(list(object({}))), block = optional(list(object({}))), blocked = optional(list(object({}))), denylist = optional(list(object({}))), allowlist = optional(list(object({}))), rules = optional(list(object({}))), request = optional(list(object({}))), expected = optional(object({})) # misspellings
   }))
   default  = {}
   nullable = false
@@ -382,6 +395,7 @@ variable "tenants" {
 
       sandbox = optional(string), max_sandboxes = optional(string), cpu = optional(string), memory = optional(string), memory_mb = optional(string), memory_gib = optional(string) # misspellings
       disk    = optional(string), disk_mb = optional(string), disk_gib = optional(string), snapshot = optional(string), snapshot_mb = optional(string)                             # misspellings
+      cores   = optional(string), vcpus = optional(string), mem = optional(string), ram = optional(string), memory_gb = optional(string), disk_gb = optional(string)               # misspellings
     }))
 
     quota = optional(object({})), quotas = optional(object({})), groups = optional(list(string)), api_keys = optional(list(string)), labels = optional(map(string)), selectors = optional(map(string)) # misspellings
@@ -443,10 +457,13 @@ variable "api" {
     domain           = string
     api_key_sha256   = optional(list(string))
     port             = optional(number)
+    listen_address   = optional(string)
     host_addresses   = optional(map(string))
     default_profile  = optional(string)
     certificate      = optional(string)
     private_key_file = optional(string)
+
+    address = optional(string), listen = optional(string) # misspellings
   })
   default = null
 

@@ -10,7 +10,7 @@ locals {
   misspellings = {
     cpu = "cpus", memory = "memory_mib", memory_mb = "memory_mib", disk = "disk_mib", disk_mb = "disk_mib", user = "run_as_user"
 
-    allowed = "allow", block = "deny", denied = "deny", expected = "expect", request = "requests"
+    allowed = "allow", allowlist = "allow", rules = "allow", block = "deny", blocked = "deny", denylist = "deny", denied = "deny", expected = "expect", request = "requests"
 
     file = "value_file", value = "value_env", value_wo = "value_env"
   }

@@ -162,8 +162,10 @@ variable "egress" {
       protocol     = optional(string)
       address_only = optional(bool)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     deny = optional(list(object({
       domains      = optional(list(string))
@@ -173,8 +175,10 @@ variable "egress" {
       ports        = optional(list(string))
       protocol     = optional(string)
 
-      domain    = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string) # misspellings
-      cidr_file = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))     # misspellings
+      domain      = optional(list(string)), hosts = optional(list(string)), cidr = optional(list(string)), ips = optional(list(string)), domain_file = optional(string)                                                           # misspellings
+      cidr_file   = optional(string), port = optional(list(string)), protocols = optional(string), methods = optional(list(string)), paths = optional(list(string))                                                               # misspellings
+      host        = optional(list(string)), hostnames = optional(list(string)), names = optional(list(string)), hosts_file = optional(string), ips_file = optional(string), proto = optional(string)                              # misspellings
+      cidr_blocks = optional(list(string)), ip = optional(list(string)), addresses = optional(list(string)), networks = optional(list(string)), method = optional(string), path = optional(string), credential = optional(string) # misspellings
     })))
     requests = optional(list(object({
       domains    = list(string)
@@ -184,17 +188,17 @@ variable "egress" {
       ports      = optional(list(string))
       credential = optional(string)
 
-      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string) # misspellings
+      cidr = optional(list(string)), port = optional(list(string)), credentials = optional(string), cidr_blocks = optional(list(string)), ips = optional(list(string)), secret = optional(string), token = optional(string) # misspellings
     })))
     mode = optional(string)
     expect = optional(object({
       allowed = optional(list(string))
       denied  = optional(list(string))
 
-      allow = optional(list(string)), deny = optional(list(string)) # misspellings
+      allow = optional(list(string)), deny = optional(list(string)), blocked = optional(list(string)) # misspellings
     }))
 
-    allowed = optional(any), denied = optional(any), block = optional(any), request = optional(any), expected = optional(object({})) # misspellings
+    allowed = optional(any), denied = optional(any), block = optional(any), blocked = optional(any), denylist = optional(any), allowlist = optional(any), rules = optional(any), request = optional(any), expected = optional(object({})) # misspellings
   })
   default = null
 

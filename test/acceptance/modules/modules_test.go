@@ -16,7 +16,7 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Containerd2) }
+func TestMain(m *testing.M) { harness.Main(m, lab.Containerd2, lab.Bubblewrap) }
 
 // copyOf copies a directory of the checkout, so that init writes nothing there.
 func copyOf(t *testing.T, from, to string) {

@@ -37,6 +37,19 @@ func TestReadmeSnippetPlansWhenPasted(t *testing.T) {
 	withModules(t, snippet).Must(t, "plan", "-var=key_digest="+strings.Repeat("ab", 32)).AssertSays(t, "module.fleet.sandfleet_host_pool.this will be created")
 }
 
+func TestAnImageMayBeUnknownInThePlan(t *testing.T) {
+	t.Parallel()
+	withModules(t, `
+		resource "terraform_data" "build" { input = { image = "registry.example.com/a" } }
+		module "fleet" {
+			source = "./sandfleet/modules/fleet"
+			name   = "late"
+			hosts  = { a = { address = "a.example.com" } }
+			images = { a = terraform_data.build.output }
+			api    = { domain = "sandboxes.example.com", listen_address = "192.0.2.7", api_key_sha256 = [sha256("key")] }
+		}`).Plan(t).AssertSays(t, `sandfleet_sandbox_profile.this["a"] will be created`, `"192.0.2.7"`)
+}
+
 func TestMisspeltKeysInModules(t *testing.T) {
 	t.Parallel()
 	const fleet = `source = "./sandfleet/modules/fleet"` + "\n" + `hosts = { a = { address = "a.example.com" } }`
@@ -46,14 +59,14 @@ func TestMisspeltKeysInModules(t *testing.T) {
 			name            = "own"
 			images          = { a = { image = "registry.example.com/a" }, b = { image = "registry.example.com/b", limit = { cpus = 1 }, policy = "none" } }
 			egress          = { denied = ["paste.example.com"] }
-			egress_policies = { a = {}, b = { denied = [{ domains = ["paste.example.com"] }] } }
+			egress_policies = { a = {}, b = { denied = [{ domains = ["paste.example.com"] }] }, c = { blocked = [{ domains = ["paste.example.com"] }] } }
 			tenants         = { a = { profiles = ["a"], quota = { sandboxes = 1 } } }
 		}
 		module "passed_on" {
 			`+fleet+`
 			name   = "passed"
 			images = { a = { image = "registry.example.com/a" } }
-			egress = { allow = [{ domains = ["b.example.com"] }, { cidrs = ["203.0.113.7"], domain = ["a.example.com"], port = [443] }] }
+			egress = { allow = [{ domains = ["b.example.com"] }, { cidrs = ["203.0.113.7"], domain = ["a.example.com"], port = [443], hostnames = ["a.example.com"] }] }
 		}
 		module "nodes" {
 			source    = "./sandfleet/modules/kubernetes-nodes"
@@ -63,6 +76,7 @@ func TestMisspeltKeysInModules(t *testing.T) {
 		}`).PlanFails(t,
 		`Unknown key "limit" in images["b"]. Did you mean "limits"?`, `Unknown key "policy" in images["b"]. Did you mean "egress_policy"?`,
 		`Unknown key "denied" in egress. Did you mean "deny"?`, `Unknown key "denied" in egress_policies["b"]`, `Unknown key "quota" in tenants["a"]`,
+		`Unknown key "blocked" in egress_policies["c"]`, `Unknown key "hostnames" in allow[1]`,
 		`Unknown key "domain" in allow[1]`, `Unknown key "port" in allow[1]`, `Unknown key "memory" in templates["a"]. Did you mean "memory_mib"?`)
 }
 
@@ -90,7 +104,7 @@ func TestEveryDeclaredMisspellingIsRefused(t *testing.T) {
 
 func TestFleetForTwoTeams(t *testing.T) {
 	t.Parallel()
-	host, server := lab.NewHost(t, lab.User("ann", "search")), lab.NewServer(t, lab.UniqueName("packages"))
+	host, server := lab.NewHost(t, lab.Bubblewrap, lab.User("ann", "search")), lab.NewServer(t, lab.UniqueName("packages"))
 	server.HTTP(t, 80, nil)
 	tf := withModules(t, harness.RequiredProviders, harness.Provider(t), fmt.Sprintf(`
 		module "fleet" {
@@ -98,9 +112,10 @@ func TestFleetForTwoTeams(t *testing.T) {
 			name   = "teams"
 			hosts  = { a = %s }
 			gvisor = { source = %s }
+			bubblewrap = {}
 			images = {
 				online  = { source = %[3]s, egress_policy = "packages", files = { "/team" = { content = "search" } }, allow_root = true }
-				offline = { source = %[3]s, egress_policy = "none" }
+				offline = { source = %[3]s, egress_policy = "none", isolation = "bubblewrap" }
 				nowhere = {
 					source   = %[3]s
 					selector = { disk = "nvme" }
@@ -136,6 +151,9 @@ func TestFleetForTwoTeams(t *testing.T) {
 	}
 	if result := host.SSH(t, "ann", "sandfleet run offline -- true"); result.Code == 0 {
 		t.Errorf("a profile that the tenant lacks: %s", result)
+	}
+	if kernel := host.Run(t, "uname -v"); host.Run(t, "sandfleet run offline -- uname -v") != kernel || host.Run(t, "sandfleet run online -- uname -v") == kernel {
+		t.Error("only the profile under bubblewrap should be on the host's kernel")
 	}
 	if result := host.Exec(t, "sandfleet run offline -- wget -qO- http://"+server.Address); !strings.Contains(result.Stderr, "Network is unreachable") {
 		t.Errorf(`the policy "none": %s`, result)
