@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
@@ -99,6 +102,18 @@ func TestAKillDuringAPauseLeavesNothing(t *testing.T) {
 	r.must((<-killed).Result.Err())
 	equal(r, "its snapshot is there", snapshot.Paused.Has(id), false)
 	r.denied(member, on(control.OpResume, id), control.ReasonEnded, "killed")
+}
+
+func TestAKillThatLeavesFilesFails(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.create(member, start("small"))
+	r.ask(member, on(control.OpPause, id))
+	// A link to itself cannot be opened, and so cannot be locked for its removal.
+	dir := filepath.Join(layout.Snapshots, string(snapshot.Paused), id)
+	r.must(os.Symlink(id, dir+".loop"))
+	r.must(unix.Renameat2(unix.AT_FDCWD, dir+".loop", unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE))
+	r.denied(member, on(control.OpKill, id), "", "still on this host's disk")
 }
 
 func TestAPauseOutlastsTheDaemon(t *testing.T) {

@@ -12,6 +12,7 @@ cat id.* >.created
 prints "$FITS 0
 $((100 - FITS)) 75" sh -c "cat code.* | sort -n | uniq -c | awk '{ print \$1, \$2 }'"
 [ "$(sort -n counts | tail -n 1)" -le "$FITS" ] || fail "$(sort -n counts | tail -n 1) machines ran at once"
+prints "$FITS" machines
 prints 0 fits
 exits 1 warm_ids other
 while read -r box; do sandfleet exec "$box" -- true </dev/null; done <.created
