@@ -25,6 +25,10 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 	if err != nil {
 		return spec.Load{}, err
 	}
+	tokens, err := ledger.ProfileTokens()
+	if err != nil {
+		return spec.Load{}, err
+	}
 	usage, saved := d.readUsage(), snapshot.Saved.All()
 
 	d.mu.Lock()
@@ -54,7 +58,7 @@ func (d *Daemon) Load(context.Context) (spec.Load, error) {
 		own := d.roster.where(func(t *tracked) bool { return t.Recipe.Name == recipe.Name })
 		profile.Running = len(own.where((*tracked).inUse))
 		profile.Warm = len(own.where(func(t *tracked) bool { return t.state == warm }))
-		profile.OnDisk = onDisk(d.roster, saved, func(e ledger.Entry) bool { return e.Recipe.OfProfile(recipe.Name, recipe.Token) })
+		profile.OnDisk = onDisk(d.roster, saved, func(e ledger.Entry) bool { return e.Recipe.OfProfile(recipe.Name, recipe.Token, tokens) })
 		if !load.Capacity.Drained && profile.Fault == "" {
 			profile.Fits, _ = free.holds(needs(recipe))
 		}

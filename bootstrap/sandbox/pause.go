@@ -84,6 +84,9 @@ func (d *Daemon) pauseLocked(ctx context.Context, t *tracked, save control.Save,
 func (d *Daemon) pauseUnasked(ctx context.Context, t *tracked, cause control.PauseCause) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	if _, err := currentRecipe(t.Recipe); err != nil && cause == control.PausedWhenIdle {
+		return // without its profile it could not wake
+	}
 	if t.pauseDue && cause == control.PausedWhenIdle || d.awaitSettledLocked(ctx, t) != nil || t.state != running {
 		return
 	}

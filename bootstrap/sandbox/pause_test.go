@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/ledger"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/snapshot"
@@ -232,4 +233,61 @@ func TestAForkCannotTakeAnotherProfile(t *testing.T) {
 	clone := start("open")
 	clone.From = r.ask(member, save).Snapshots[0].ID
 	equal(r, "the clone's profile", r.info(r.create(member, clone)).Profile, "small")
+}
+
+func TestAForkKeepsNoRightThatItsProfileHasLost(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", func(p *spec.Profile) { p.AllowRoot = true })
+	source := r.create(member, start("small"))
+	r.profile("small", nil)
+	fork := func(filesOnly bool) control.Request {
+		save, clone := on(control.OpSnapshot, source), start("")
+		save.ForFork, save.FilesOnly = true, filesOnly
+		clone.From = r.ask(member, save).Snapshots[0].ID
+		return clone
+	}
+	r.denied(member, fork(false), control.ReasonInvalid, "allow_root")
+	equal(r, "the clone allows root", r.supervisor(r.create(member, fork(true))).entry.Recipe.Profile.AllowRoot, false)
+}
+
+func TestExtendAddsItsTimeToAPausedSandboxOnce(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	request := start("small")
+	request.Lifetime = 10 * time.Minute
+	id := r.create(member, request)
+	before := r.info(id).Deadline
+	r.ask(member, on(control.OpPause, id))
+	extend := on(control.OpExtend, id)
+	extend.Lifetime, extend.Add = 20*time.Minute, true
+	r.ask(member, extend)
+	after := r.info(id)
+	equal(r, "the time added", (after.Deadline.Sub(before) - after.TimePaused).Round(time.Second), extend.Lifetime)
+}
+
+func TestASandboxWithoutItsProfileIsNotPausedWhenIdle(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.create(member, start("small"))
+	r.must(store.Forget(spec.Record{Ref: spec.Ref{Kind: spec.KindProfile, Name: "small"}}))
+	r.d.mu.Lock()
+	idle := r.d.roster[0]
+	r.d.mu.Unlock()
+	r.d.pauseUnasked(t.Context(), idle, control.PausedWhenIdle)
+	equal(r, "its state", r.info(id).State, control.Running)
+}
+
+func TestTheSweepPassesOverASnapshotInUse(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.ask(member, on(control.OpSnapshot, r.create(member, start("small")))).Snapshots[0].ID
+	record, _, release, err := snapshot.Saved.Open(id)
+	r.must(err)
+	record.Expires = time.Now()
+	r.must(snapshot.Saved.Rewrite(record))
+	r.must(sweepSnapshots())
+	equal(r, "it is there while in use", snapshot.Saved.Has(id), true)
+	release()
+	r.must(sweepSnapshots())
+	equal(r, "it is there afterwards", snapshot.Saved.Has(id), false)
 }

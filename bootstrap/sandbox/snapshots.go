@@ -91,7 +91,8 @@ func expired(r snapshot.Record) bool { return !r.Expires.IsZero() && time.Now().
 func sweepSnapshots() error {
 	problems := []error{snapshot.Sweep()}
 	for _, r := range snapshot.Saved.All() {
-		if _, err := readTenant(r.Tenant); expired(r) || isRemoved(err) {
+		// Removing one that is in use would wait, and hold up all other maintenance.
+		if _, err := readTenant(r.Tenant); (expired(r) || isRemoved(err)) && !snapshot.Saved.InUse(r.ID) {
 			problems = append(problems, snapshot.Saved.Remove(r.ID))
 		}
 	}
@@ -134,11 +135,8 @@ func sourceOf(c *call) (*snapshot.Record, error) {
 // and the image that the snapshot was made on.
 func startFrom(t *tracked, from *snapshot.Record, c *call) error {
 	saved, profile := from.Entry.Recipe, &t.Recipe.Profile
-	if from.ForFork { // a clone is like its source, whatever the profile has become since
-		policy := profile.Policy
-		if *profile = saved.Profile; from.Network {
-			profile.Policy = policy
-		}
+	if from.ForFork {
+		takeAfterSource(profile, *from)
 		t.Claim.Owner, t.Claim.SecretsOnDisk = from.Owner, from.Entry.Claim.SecretsOnDisk
 		if t.Claim.Network.IsZero() {
 			t.Claim.Network = from.Entry.Claim.Network
@@ -155,6 +153,18 @@ func startFrom(t *tracked, from *snapshot.Record, c *call) error {
 	t.DeadEnd = from.Network && !from.FilesOnly && profile.Policy == nil
 	t.Recipe.Parts = ledger.Parts{Runtime: saved.Runtime, ImageDir: saved.ImageDir, Proved: t.Recipe.Proved}
 	return nil
+}
+
+// takeAfterSource gives a fork its source's image, variables, service and smaller
+// limits. Its rights stay those of today's profile, so forking cannot keep a lost one.
+func takeAfterSource(profile *spec.Profile, from snapshot.Record) {
+	source, limits := from.Entry.Recipe.Profile, &profile.Limits
+	profile.Image, profile.Env, profile.Service = source.Image, source.Env, source.Service
+	limits.MilliCPUs, limits.MemoryMiB = min(limits.MilliCPUs, source.Limits.MilliCPUs), min(limits.MemoryMiB, source.Limits.MemoryMiB)
+	limits.DiskMiB, limits.PIDs = min(limits.DiskMiB, source.Limits.DiskMiB), min(limits.PIDs, source.Limits.PIDs)
+	if !from.Network {
+		profile.Policy = nil
+	}
 }
 
 // misfit says why a snapshot cannot run under a profile, or is empty. Saved

@@ -45,7 +45,11 @@ func (d *Daemon) wakeForLocked(ctx context.Context, t *tracked, c *call) error {
 		if c.StayPaused && (t.paused.Cause == control.PausedOnRequest || t.paused.Cause == control.PausedAtDeadline) {
 			return failure(control.ReasonPaused, "sandbox %q is paused: resume it first", c.Target)
 		}
-		if err := d.wakeLocked(ctx, t, c.Lifetime, &c.who); err != nil {
+		atLeast := c.Lifetime
+		if c.Add { // the caller adds it afterwards
+			atLeast = 0
+		}
+		if err := d.wakeLocked(ctx, t, atLeast, &c.who); err != nil {
 			return err
 		}
 	}
@@ -90,6 +94,7 @@ func (d *Daemon) wakeLocked(ctx context.Context, t *tracked, lifetime time.Durat
 	}
 
 	t.From, t.Protocol, t.Warm = string(t.ID), control.Protocol, false
+	t.Recipe.SetupDir, t.Recipe.ServiceDir = "", "" // the snapshot has their content, and an apply may have removed them
 	t.DeadEnd = record.Network && t.Recipe.Profile.Policy == nil
 	t.Claim = awakened(t.Entry, time.Since(record.Created), lifetime)
 	d.setStateLocked(t, queued)

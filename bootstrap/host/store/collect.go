@@ -65,6 +65,15 @@ func Collect(shelves ...string) error {
 	return errors.Join(problems...)
 }
 
+// IsPinned says whether a process has pinned a path.
+func IsPinned(path string) bool {
+	f, err := lock(path, unix.LOCK_EX|unix.LOCK_NB)
+	if err == nil {
+		_ = f.Close()
+	}
+	return errors.Is(err, unix.EWOULDBLOCK)
+}
+
 func removeUnlessPinned(path string) error {
 	f, err := lock(path, unix.LOCK_EX|unix.LOCK_NB)
 	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, fs.ErrNotExist) {

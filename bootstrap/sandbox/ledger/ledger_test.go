@@ -42,3 +42,13 @@ func TestAnIDIsNeverANumber(t *testing.T) {
 		}
 	}
 }
+
+func TestARecipeFollowsItsProfileThroughARenameOrAnImport(t *testing.T) {
+	recipe := Recipe{Name: "python", Token: "first"}
+	if tokens := []string{"first", "second"}; !recipe.OfProfile("renamed", "first", tokens) || recipe.OfProfile("python", "second", tokens) {
+		t.Error("a new profile has taken the recipe together with the old name")
+	}
+	if !recipe.OfProfile("python", "imported", []string{"imported"}) {
+		t.Error("an import has lost the recipe")
+	}
+}

@@ -5,8 +5,10 @@ package ledger
 import (
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 )
 
@@ -66,9 +68,22 @@ func (r Recipe) Same(other Recipe) bool {
 }
 
 // OfProfile says whether the recipe comes from a profile, which keeps its token
-// through a rename and its name through an import.
-func (r Recipe) OfProfile(name, token string) bool {
-	return r.Name == name || r.Token == token && token != ""
+// through a rename and its name through an import. tokens are those of the host's
+// profiles: one that was renamed may have left its name to another.
+func (r Recipe) OfProfile(name, token string, tokens []string) bool {
+	if r.Token != "" && (r.Token == token || slices.Contains(tokens, r.Token)) {
+		return r.Token == token
+	}
+	return r.Name == name
+}
+
+// ProfileTokens lists the tokens of the host's profiles.
+func ProfileTokens() (tokens []string, err error) {
+	records, err := store.Records(spec.KindProfile)
+	for _, record := range records {
+		tokens = append(tokens, record.Token)
+	}
+	return tokens, err
 }
 
 // InsideEvidence says whether the runtime records what happens inside the sandbox.

@@ -55,7 +55,9 @@ type Record struct {
 	Secrets [][]byte `json:"secrets,omitempty"`
 	// Credentials names those that the sandbox had brought. Their values are never saved.
 	Credentials spec.OwnCredentials `json:"credentials,omitzero"`
-	Files       map[string]checksum `json:"files"`
+	// Variables names those that its caller set, which no credential's placeholder replaces.
+	Variables []string            `json:"variables,omitempty"`
+	Files     map[string]checksum `json:"files"`
 }
 
 func (k Kind) dir(id string) string { return filepath.Join(layout.Snapshots, string(k), id) }
@@ -140,6 +142,9 @@ func (k Kind) Damaged(r Record) *control.Result {
 		what, r.Damage, remove, r.ID).Because(control.ReasonDamaged)
 }
 
+// InUse says whether someone has a snapshot open.
+func (k Kind) InUse(id string) bool { return store.IsPinned(k.dir(id)) }
+
 // Remove takes a snapshot away for good, once nobody is starting from it. Its files
 // are deleted in the background, or else by Sweep.
 func (k Kind) Remove(id string) error {
@@ -161,10 +166,14 @@ func (k Kind) Remove(id string) error {
 
 // RemoveProfile removes what was made from a profile that is being destroyed.
 func RemoveProfile(name, token string) error {
+	tokens, err := ledger.ProfileTokens()
+	if err != nil {
+		return err
+	}
 	var problems []error
 	for _, kind := range []Kind{Paused, Saved} {
 		for _, r := range kind.All() {
-			if r.Entry.Recipe.OfProfile(name, token) {
+			if r.Entry.Recipe.OfProfile(name, token, tokens) {
 				problems = append(problems, kind.Remove(r.ID))
 			}
 		}

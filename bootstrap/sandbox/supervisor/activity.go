@@ -65,6 +65,15 @@ func await(ctx context.Context, event <-chan struct{}) error {
 	return context.Cause(ctx)
 }
 
+func isClosed(event <-chan struct{}) bool {
+	select {
+	case <-event:
+		return true
+	default:
+		return false
+	}
+}
+
 // sleep says whether ctx outlasted the pause.
 func sleep(ctx context.Context, pause time.Duration) bool {
 	select {

@@ -90,12 +90,8 @@ func (s *supervisor) awaitListener() {
 
 // kindOfStart is "warm" only if a caller who comes now waits for no boot.
 func (s *supervisor) kindOfStart() string {
-	select {
-	case <-s.booted:
-		if s.entry.Warm {
-			return "warm"
-		}
-	default:
+	if s.entry.Warm && isClosed(s.booted) {
+		return "warm"
 	}
 	return "cold"
 }

@@ -45,7 +45,7 @@ func (s *supervisor) answerSave(conn control.Conn, request control.Save) {
 // stopForHost ends the sandbox because its unit is being stopped, as at a
 // shutdown. One whose profile has idle is paused instead.
 func (s *supervisor) stopForHost() {
-	if s.entry.Recipe.Profile.Idle != nil && s.kept.Load() {
+	if s.entry.Recipe.Profile.Idle != nil && isClosed(s.kept) {
 		_, _ = sd.SdNotify(false, fmt.Sprint("EXTEND_TIMEOUT_USEC=", saveTimeout.Microseconds())) // without it, a small sandbox still makes it
 		s.saving.Lock()
 		defer s.saving.Unlock()
@@ -93,10 +93,15 @@ func (s *supervisor) maySave(ctx context.Context, request control.Save, content 
 	if err := await(ctx, s.prepared); err != nil {
 		return err
 	}
+	if s.toBeKept { // its create or its resume may not have finished
+		if err := await(ctx, s.kept); err != nil {
+			return err
+		}
+	}
 	runtime := s.entry.Recipe.Runtime
 	driver, saves := s.drivers[runtime.Kind].(machine.Snapshotter)
 	switch {
-	case !s.kept.Load():
+	case !s.toBeKept:
 		return control.Endf(control.Failed, "the sandbox ends with its command: use `sandfleet create` for one to pause or save").Because(control.ReasonInvalid)
 	case !saves || content == machine.Memory && !runtime.Kind.Runtime().MemorySnapshots:
 		return control.Endf(control.Failed, "%s cannot save a sandbox's %s: take a snapshot with --files-only, or use a profile with another runtime",
@@ -201,7 +206,7 @@ func (s *supervisor) describeIn(r *snapshot.Record, content machine.Content) err
 		r.Entry.Tokens = now.Tokens
 	}
 	if content == machine.Memory {
-		r.Secrets = s.secretValues
+		r.Secrets, r.Variables = s.secretValues, s.trust.taken
 	}
 	r.Created, r.Credentials = time.Now(), s.trust.lease.Names()
 	if r.Expires = now.Recipe.Profile.Expiry(r.Created); r.ForFork {

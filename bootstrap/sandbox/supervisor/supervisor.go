@@ -47,6 +47,7 @@ type supervisor struct {
 	// These are set by the time that prepared is closed.
 	secrets      evidence.Blanker
 	secretValues [][]byte
+	toBeKept     bool
 
 	claim atomic.Pointer[control.Claim]
 	// deadline belongs to the goroutine that takes orders.
@@ -59,8 +60,8 @@ type supervisor struct {
 	tasks    chan struct{}
 	activity activity
 	gate     gate
-	// kept says that the sandbox outlasts its first task.
-	kept atomic.Bool
+	// kept is closed once the sandbox has outlasted its first task.
+	kept chan struct{}
 	// saving is held while a snapshot is made, when the guest does not answer.
 	saving sync.Mutex
 }
@@ -88,6 +89,7 @@ func Serve(ctx context.Context, id ledger.ID, socket *os.File, drivers machine.D
 		entry: entry, drivers: drivers, host: host,
 		booted:   make(chan struct{}),
 		prepared: make(chan struct{}),
+		kept:     make(chan struct{}),
 		met:      make(chan struct{}),
 		watched:  make(chan struct{}, 1),
 		tasks:    make(chan struct{}, maxTasks),
@@ -142,7 +144,7 @@ func (s *supervisor) watchGuest() {
 
 // keep starts what a sandbox needs if it outlasts its first task.
 func (s *supervisor) keep() {
-	s.kept.Store(true)
+	close(s.kept)
 	go s.guardMemory()
 	if idle := s.entry.Recipe.Profile.Idle; idle != nil && idle.PauseAfter > 0 && (len(s.secretValues) == 0 || s.claim.Load().SecretsOnDisk) {
 		go s.watchIdle(idle.PauseAfter)

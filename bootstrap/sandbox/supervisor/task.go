@@ -142,7 +142,7 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 	if err := s.claimTrust(ctx, task); err != nil {
 		return err
 	}
-	s.secrets = evidence.NewBlanker(s.secretValues)
+	s.secrets, s.toBeKept = evidence.NewBlanker(s.secretValues), task.Keep
 	if err := s.openEvidence(); err != nil {
 		return fmt.Errorf("start the evidence: %w", err)
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -28,7 +29,18 @@ type trust struct {
 	// given is what the guest has.
 	given credential.Setup
 	// taken names the variables that the first caller set, which no placeholder replaces.
-	taken map[string]bool
+	taken []string
+}
+
+// take notes variables that a caller has set, each as NAME or NAME=value.
+func (t *trust) take(env []string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, entry := range env {
+		if name, _, _ := strings.Cut(entry, "="); !slices.Contains(t.taken, name) {
+			t.taken = append(t.taken, name)
+		}
+	}
 }
 
 // startTrust comes before the machine starts.
@@ -54,13 +66,7 @@ func (s *supervisor) startTrust() {
 // claimTrust takes the first caller's credentials. Its variables may name roots of
 // its own, which the guest adds to the bundle when it is written again.
 func (s *supervisor) claimTrust(ctx context.Context, task control.Task) error {
-	s.trust.mu.Lock()
-	s.trust.taken = map[string]bool{}
-	for _, entry := range task.Env {
-		name, _, _ := strings.Cut(entry, "=")
-		s.trust.taken[name] = true
-	}
-	s.trust.mu.Unlock()
+	s.trust.take(task.Env)
 	if err := s.setCredentials(ctx, task.Credentials); err != nil {
 		return err
 	}
@@ -88,7 +94,7 @@ func (s *supervisor) updateTrust(ctx context.Context, again bool) error {
 	}
 	var env []string
 	for name, placeholder := range setup.Placeholders {
-		if _, inProfile := s.entry.Recipe.Profile.Env[name]; !inProfile && !t.taken[name] && t.given.Placeholders[name] != placeholder {
+		if _, inProfile := s.entry.Recipe.Profile.Env[name]; !inProfile && !slices.Contains(t.taken, name) && t.given.Placeholders[name] != placeholder {
 			env = append(env, name+"="+placeholder)
 		}
 	}

@@ -129,11 +129,11 @@ func (f *fleet) testOwnCredentials(t *testing.T) {
 }
 
 func (f *fleet) testPause(t *testing.T) {
-	box := f.host.Run(t, "echo "+ownToken+" | sandfleet create test --credential api=-")
+	box := f.host.Run(t, "echo "+ownToken+" | sandfleet create test --credential api=- --env GIT_TOKEN=mine")
 	defer f.host.Exec(t, "sandfleet kill "+box)
 	f.host.Run(t, "sandfleet pause "+box)
 	f.assertOnlyStoredAsCredentials(t)
-	assertHas(t, f.in(t, box, "curl -sS https://API_HOST/v1/woken"), "has been lost")
+	assertHas(t, f.in(t, box, "curl -sS https://API_HOST/v1/woken; echo $GIT_TOKEN"), "has been lost", "\nmine")
 	f.host.Run(t, fmt.Sprintf("echo %s | sandfleet credential %s api=-", ownToken, box))
 	f.in(t, box, "curl -sS https://API_HOST/v1/woken")
 	if got := f.got("/v1/woken"); len(got) != 1 || !strings.HasSuffix(got[0], ownToken) {

@@ -114,6 +114,7 @@ func newHost(t *testing.T) *lab.Host {
 
 const credentials = `
 variable "git_token" {
+  type      = string
   ephemeral = true
 }
 resource "sandfleet_credential" "git" {

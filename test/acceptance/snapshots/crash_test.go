@@ -9,6 +9,25 @@ import (
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
 )
 
+func TestAPausedSandboxOutlastsItsProfilesSetup(t *testing.T) {
+	t.Parallel()
+	host, server := lab.NewHost(t), lab.NewServer(t)
+	server.TCP(t, 7, nil)
+	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}, noReserve) + harness.GVisor(t) + harness.Image(t) +
+		harness.Policy(`allow = [{ cidrs = ["`+server.Address+`"], ports = [7] }]`) + profile("drowsy", harness.WithPolicy, `idle = { pause_after = "2s" }`)
+	tf := harness.New(t, fleet, profile("test", `setup = { run = ["echo first >note"] }`))
+	tf.Apply(t)
+	// The first is as quiet as an agent that waits for a model's answer.
+	script(t, host, `sandfleet create drowsy --name waiting; sandfleet exec waiting --detach -- sh -c 'sleep 600 | nc %s 7'
+		sandfleet create drowsy --name idle
+		worker test --name old; prints 1 ask old; sandfleet pause old`, server.Address)
+	tf.Write(t, fleet, profile("test", `setup = { run = ["echo second >note"] }`))
+	tf.Apply(t)
+	script(t, host, `prints 2 ask old; prints first sandfleet exec old -- cat note
+		eventually in_state idle paused; sandfleet cp /etc/hostname idle:/tmp/
+		eventually in_state idle paused; in_state waiting running`)
+}
+
 func TestNothingIsLost(t *testing.T) {
 	t.Parallel()
 	host := lab.NewHost(t, lab.Disk(768))
@@ -33,6 +52,17 @@ func TestNothingIsLost(t *testing.T) {
 			eventually not compgen -G '/var/lib/sandfleet/snapshots/paused/*'
 			exits 124 sandfleet exec brief -- true; has err keep_paused
 			exits 125 sandfleet create forgetful --from brief`)
+	})
+	t.Run("forks are all or nothing", func(t *testing.T) {
+		script(t, host, `worker test --name source; prints 1 ask source
+			sandfleet fork source --count 2 >clones
+			while read -r clone; do prints 2 ask "$clone" </dev/null; done <clones
+			sandfleet fork source --files-only --json >clone; has clone '"format": 1'
+			exits 75 sandfleet fork source --count 25
+			running() { [ "$(sandfleet ps | grep -c running)" = "$1" ]; }
+			eventually running 4
+			sandfleet snapshot ls --json >list; has list '"format": 1'; lacks list '"id"'
+			sandfleet kill --all`)
 	})
 	t.Run("a host is patched", func(t *testing.T) {
 		script(t, host, `worker test --name drained; worker test --name paused; sandfleet pause paused
