@@ -28,6 +28,7 @@ func TestAPI(t *testing.T) {
   runtime = %s.ref
   image   = sandfleet_rootfs_image.test.ref
   limits  = { memory_mib = 256, disk_mib = 64 }
+  reserve = { cpus = 0.4 } # leaves room for a fork
 }`, runtimeAddress) + sdktest.Resources("sandfleet_sandbox_profile.test", key, "port = 8443", `host_addresses = { a = "127.0.0.1" }`)
 	f.converge(t)
 
@@ -42,7 +43,7 @@ func TestAPI(t *testing.T) {
 		}
 		return err
 	})
-	sdktest.ClientOf(t, f.tf, key).Short(t, "test")
+	sdktest.ClientOf(t, f.tf, key).Short(t, "test", spec.KindFirecracker)
 
 	f.tf.Destroy(t)
 	f.host.AwaitFootprint(t, fresh)

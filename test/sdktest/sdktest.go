@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/spec"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/cache"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
 	"github.com/sandfleet/terraform-provider-sandfleet/test/lab"
@@ -61,13 +62,13 @@ func (c Client) Environment() []string {
 
 // Short checks each kind of call once, with [Python], on a profile whose image is
 // [lab.Busybox]. It allows for a slow host.
-func (c Client) Short(t lab.T, profile string) {
+func (c Client) Short(t lab.T, profile string, runtime spec.Kind) {
 	t.Helper()
 	python, err := Python()
 	if err != nil {
 		t.Fatalf("%v", err)
 	}
-	cmd := exec.Command(python, "-c", short, profile)
+	cmd := exec.Command(python, "-c", short, profile, fmt.Sprint(runtime.Runtime().MemorySnapshots))
 	cmd.Env = c.Environment()
 	if result := lab.Capture(t, cmd); result.Code != 0 {
 		t.Errorf("E2B's SDK: %s", result)

@@ -1,4 +1,7 @@
-"""One call of each kind, in a busybox sandbox of the profile that is named."""
+"""One call of each kind, in a busybox sandbox of the profile that is named.
+
+A second argument, "true", says that its runtime has memory snapshots.
+"""
 
 import os
 import sys
@@ -49,4 +52,14 @@ while True:
 
 assert box.get_metrics()[0].mem_used > 0
 assert box.sandbox_id in [listed.sandbox_id for listed in Sandbox.list().next_items()]
+
+if sys.argv[2] == "true":
+    box.files.write("/dev/shm/note", "in memory")
+    box.pause(request_timeout=PATIENCE)
+    assert box.get_info().state == "paused"
+    box.connect(timeout=PATIENCE, request_timeout=PATIENCE)
+    (clone,) = box.fork(timeout=PATIENCE, request_timeout=PATIENCE)
+    assert [each.commands.run("cat /dev/shm/note", **slow).stdout for each in (box, clone)] == ["in memory"] * 2
+    assert clone.kill()
+
 assert box.kill() and not box.is_running()

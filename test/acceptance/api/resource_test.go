@@ -6,6 +6,8 @@ import (
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -79,6 +81,14 @@ func (w *world) testResource(t *testing.T) {
 	if pid() != before {
 		t.Error("the API was restarted, which ends its clients' streams")
 	}
+
+	if err := os.WriteFile(filepath.Join(tf.Home, "key.pem"), []byte(key), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	own[2] = `private_key_file = "~/key.pem"`
+	tf.Write(t, w.fleet, pool(w.entries("z", "b", "c")), api(own...))
+	tf.Apply(t)
+	works("a key from a file", box)
 
 	// A port that is taken fails on the first host, which goes back to the old one.
 	tf.Write(t, w.fleet, pool(w.entries("z", "b", "c")), api(append(own, "port = 22")...))

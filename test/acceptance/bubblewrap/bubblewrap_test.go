@@ -61,7 +61,8 @@ func TestSandboxes(t *testing.T) {
 		})
 	}
 	t.Run("setup", func(t *testing.T) { target.Script(t, "prints prepared sandfleet run test -- cat /note") })
-	t.Run("api", func(t *testing.T) { sdktest.ClientOf(t, tf, key).Short(t, "test") })
+	t.Run("a released snapshot opens", func(t *testing.T) { testReleasedSnapshot(t, target, host) })
+	t.Run("api", func(t *testing.T) { sdktest.ClientOf(t, tf, key).Short(t, "test", spec.KindBubblewrap) })
 	t.Run("driver", func(t *testing.T) {
 		if said := drivertest.Run(t, host, "bubblewrap/bubblewrap"); strings.Count(said, "refused") != 1 || !strings.Contains(said, "cannot save a sandbox's memory") {
 			t.Error("bubblewrap should save files, and refuse to save memory")
