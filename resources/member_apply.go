@@ -46,7 +46,7 @@ func (r *member[M, P]) Update(ctx context.Context, req resource.UpdateRequest, r
 	setMemberIdentity(ctx, resp.State, resp.Identity, s.diags)
 }
 
-// apply rolls a plan out. It is false if it failed before it came to any host.
+// apply rolls a plan out. It is false if it failed, and the state must stay as it was.
 func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftypes.Value, bool) {
 	ctx, diags := s.ctx, s.diags
 	planned, prior := P(new(M)), r.prior(ctx, state, diags)
@@ -86,14 +86,24 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 		whole.crossCheck(s, outcome.Status)
 	}
 	if prior != nil {
-		if old := readPool(ctx, P(prior).Common().Pool, diags); old.UID != s.pool.UID {
-			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
-		} else if outcome.Stopped == nil || grantsAccess(r.kind) {
+		old, mayLeave := readPool(ctx, P(prior).Common().Pool, diags), arrived(outcome) || grantsAccess(r.kind)
+		switch {
+		case old.UID == s.pool.UID && mayLeave:
 			r.deselect(s, label, now, P(prior).Common().Status)
+		case old.UID == s.pool.UID:
+		case outcome.Stopped != nil && !mayLeave: // the state keeps the old pool, so the next apply tries again
+			return tftypes.Value{}, false
+		default:
+			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
 		}
 	}
 	now.Status = withStatus(now.Status, withoutDrained(outcome.Status))
 	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
+}
+
+// arrived says that a rollout has finished, and has not failed on all of its hosts.
+func arrived(outcome fleet.Outcome) bool {
+	return outcome.Stopped == nil && (len(outcome.Failures) == 0 || slices.ContainsFunc(slices.Collect(maps.Values(outcome.Status)), fleet.Status.Settled))
 }
 
 // grantsAccess marks the kinds that leave their old hosts even if the new ones

@@ -111,14 +111,18 @@ func TestAFailedMoveLeavesTheOldHostWorking(t *testing.T) {
 	t.Parallel()
 	hosts, tf := lab.NewHosts(t, 2), harness.New(t)
 	a, b := hosts[0], hosts[1]
-	parts := harness.Provider(t) + harness.PoolOf([]string{entry("a", a, `labels = { name = "a" }`), entry("b", b, `labels = { name = "b" }`)}) + harness.GVisor(t) + harness.Image(t)
+	entries := []string{entry("a", a, `labels = { name = "a" }`), entry("b", b, `labels = { name = "b" }`)}
+	parts := harness.Provider(t) + harness.GVisor(t) + harness.Image(t)
 	const needsData = `mounts = [{ source = "/srv/data", target = "/data" }]`
 	a.Run(t, "mkdir /srv/data")
-	tf.Write(t, parts, harness.Profile(needsData, `selector = { name = "a" }`))
+	tf.Write(t, parts, harness.PoolOf(entries), harness.Profile(needsData, `selector = { name = "a" }`))
 	tf.Apply(t)
 
-	tf.Write(t, parts, harness.Profile(needsData, `selector = { name = "b" }`))
+	tf.Write(t, parts, harness.PoolOf(entries), harness.Profile(needsData, `selector = { name = "b" }`))
 	tf.ApplyFails(t, "/srv/data")
+	a.Run(t, "sandfleet run test -- true")
+	tf.Write(t, parts, harness.PoolOf(entries, "rollout = { max_failed_hosts = 1 }"), harness.Profile(needsData, `selector = { name = "b" }`))
+	tf.Apply(t).AssertSays(t, "/srv/data")
 	a.Run(t, "sandfleet run test -- true")
 
 	b.Run(t, "mkdir /srv/data")
