@@ -1,5 +1,5 @@
 locals {
-  api_keys = try(var.api.api_key_sha256, null)
+  api_keys = var.api == null ? null : var.api.api_key_sha256
 }
 
 resource "sandfleet_api" "this" {

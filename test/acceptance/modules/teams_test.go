@@ -46,7 +46,7 @@ func TestAnImageMayBeUnknownInThePlan(t *testing.T) {
 			name   = "late"
 			hosts  = { a = { address = "a.example.com" } }
 			images = { a = terraform_data.build.output }
-			api    = { domain = "sandboxes.example.com", listen_address = "192.0.2.7", api_key_sha256 = [sha256("key")] }
+			api    = { domain = "sandboxes.example.com", listen_address = "192.0.2.7", api_key_sha256 = [sha256(terraform_data.build.id)] }
 		}`).Plan(t).AssertSays(t, `sandfleet_sandbox_profile.this["a"] will be created`, `"192.0.2.7"`)
 }
 
