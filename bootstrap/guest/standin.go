@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"golang.org/x/sys/unix"
 )
@@ -130,10 +131,12 @@ var denials = []string{
 }
 
 func (w *denialWatcher) seen() bool {
-	text := strings.ToLower(string(w.tail))
+	// Only whole words count: "filePermissions" holds "eperm".
+	words := strings.FieldsFunc(strings.ToLower(string(w.tail)), func(r rune) bool { return !unicode.IsLetter(r) && r != '-' })
+	text := " " + strings.Join(words, " ") + " "
 	// `pip install --user` leaves packages where only root's Python looks.
 	if strings.Contains(text, "no module named") && unix.Access("/root/.local/lib", unix.F_OK) == nil {
 		return true
 	}
-	return slices.ContainsFunc(denials, func(denial string) bool { return strings.Contains(text, denial) })
+	return slices.ContainsFunc(denials, func(denial string) bool { return strings.Contains(text, " "+denial+" ") })
 }

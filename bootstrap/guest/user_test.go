@@ -65,3 +65,14 @@ func TestImageConfigReadsWhatTheBuilderWrites(t *testing.T) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
+
+func TestOnlyWholeWordsAreTakenForADenial(t *testing.T) {
+	for output, want := range map[string]bool{
+		"npm ERR! code EACCES\n": true, "E: Unable to acquire the lock, are you root?": true, "open('x'): Permission denied.": true,
+		"FAIL filePermissions": false, "the tree has root 7": false,
+	} {
+		if got := (&denialWatcher{tail: []byte(output)}).seen(); got != want {
+			t.Errorf("%q: got %v", output, got)
+		}
+	}
+}
