@@ -3,6 +3,7 @@
 package e2b
 
 import (
+	"context"
 	"errors"
 	"maps"
 	"net/http"
@@ -102,6 +103,7 @@ func updateNetwork(c *call) error {
 	if err != nil {
 		return err
 	}
+	c.ctx = context.WithoutCancel(c.ctx) // a client that hangs up must not leave half of the change
 	// The rules go first, because they can be put back and the old header values cannot.
 	if _, err := c.ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
 		return err
