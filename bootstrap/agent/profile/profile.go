@@ -90,9 +90,9 @@ func (Subject) Apply(ctx context.Context, job *subject.Job) (spec.Result, error)
 		prove = sandbox.ProveSnapshots
 	}
 	err = prove(ctx, recipe)
-	// A trial is refused only for lack of a link. That must not keep a profile from
-	// being tightened, and its policy has had a proof of its own.
-	if control.ResultOf(err).Outcome == control.Refused && profile.Policy != nil {
+	// A trial that is refused, and not for its snapshot's size, lacks a link. That must not
+	// keep a profile from being tightened, and its policy has had a proof of its own.
+	if result := control.ResultOf(err); result.Outcome == control.Refused && result.Reason != control.ReasonFull && profile.Policy != nil {
 		job.Progress("network.subnet has no free link, so the trial sandbox gets no network")
 		offline := recipe
 		offline.Profile.Policy, offline.ServiceDir = nil, ""
