@@ -67,6 +67,8 @@ func (r *review) add(c change) {
 	switch {
 	case c.kind == "egress_policy":
 		r.addPolicy(c)
+	case c.kind == "bubblewrap_runtime" && c.before == nil:
+		r.allow(c, "profiles can run on **the host's own kernel**")
 	case c.before == nil || c.destroys():
 	case c.kind == "host_pool":
 		r.addPool(c)

@@ -99,6 +99,7 @@ func TestEachGainAndInterruptionIsListed(t *testing.T) {
 		"`register.containerd.ingress_cidrs` gains `0.0.0.0/0`": resource("gvisor_runtime", "this", "update", "{}", `{"register": {"containerd": {"ingress_cidrs": ["0.0.0.0/0"]}}}`, ""),
 		"`allow_syscalls` gains `bpf`":                          resource("bubblewrap_runtime", "this", "update", "{}", `{"allow_syscalls": ["bpf"]}`, ""),
 		"the host's own kernel":                                 resource("sandbox_profile", "shell", "update", `{"runtime": "gvisor/gvisor@0"}`, `{"runtime": "bubblewrap/bubblewrap@0"}`, ""),
+		"profiles can run on":                                   resource("bubblewrap_runtime", "this", "create", "null", "{}", ""),
 		"is renamed, so its callers lose":                       resource("tenant", "search", "update", `{"name": "old"}`, `{"name": "new"}`, ""),
 		"`network.proxy` gains a sensitive value":               resource("host_pool", "p", "create", "null", `{"network": {"proxy": "http://proxy.example.com"}}`, `, "after_sensitive": {"network": true}`),
 	} {
