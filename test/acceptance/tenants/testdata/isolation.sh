@@ -7,7 +7,7 @@ exits 0 as amy sandfleet ps
 has out "^$box +task +small +running +tenant:search .* team=secret-label$"
 exits 77 as eve sandfleet ps
 
-# Bob gets the same answer for the other tenant's as for what does not exist.
+# A caller gets the same answer for another tenant's sandbox as for what does not exist.
 same() {
 	local command=$1 target
 	as bob sh -c "sandfleet $command" - 0123456789ab 2>&1 | sed s/0123456789ab/TARGET/g >absent || true
