@@ -86,12 +86,13 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 		whole.crossCheck(s, outcome.Status)
 	}
 	if prior != nil {
-		old, mayLeave := readPool(ctx, P(prior).Common().Pool, diags), arrived(outcome) || grantsAccess(r.kind)
+		old, mayLeave := readPool(ctx, P(prior).Common().Pool, diags), arrived(outcome, len(s.pool.Hosts)) || grantsAccess(r.kind)
 		switch {
 		case old.UID == s.pool.UID && mayLeave:
 			r.deselect(s, label, now, P(prior).Common().Status)
 		case old.UID == s.pool.UID:
-		case outcome.Stopped != nil && !mayLeave: // the state keeps the old pool, so the next apply tries again
+		case !mayLeave:
+			diags.AddError(fmt.Sprintf("Could not move %s to pool %q", label, s.pool.Name), fmt.Sprintf("It stays in pool %q. Mend the new hosts, then apply again.", old.Name))
 			return tftypes.Value{}, false
 		default:
 			r.leave(ctx, old, s.pool, now.ID.ValueString(), diags)
@@ -101,9 +102,11 @@ func (r *member[M, P]) apply(s *step, plan tfsdk.Plan, state tfsdk.State) (tftyp
 	return withoutUnknowns(withComputed(ctx, tfsdk.State(plan), planned, diags)), true
 }
 
-// arrived says that a rollout has finished, and has not failed on all of its hosts.
-func arrived(outcome fleet.Outcome) bool {
-	return outcome.Stopped == nil && (len(outcome.Failures) == 0 || slices.ContainsFunc(slices.Collect(maps.Values(outcome.Status)), fleet.Status.Settled))
+// arrived says that a rollout has finished, and has not failed on all of the
+// resource's hosts. The outcome leaves out those that were up to date.
+func arrived(outcome fleet.Outcome, hosts int) bool {
+	settled := len(outcome.Status) < hosts || slices.ContainsFunc(slices.Collect(maps.Values(outcome.Status)), fleet.Status.Settled)
+	return outcome.Stopped == nil && (len(outcome.Failures) == 0 || settled)
 }
 
 // grantsAccess marks the kinds that leave their old hosts even if the new ones

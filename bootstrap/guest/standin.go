@@ -131,8 +131,12 @@ var denials = []string{
 }
 
 func (w *denialWatcher) seen() bool {
+	pieces := strings.Split(strings.ToLower(string(w.tail)), "\x1b[")
+	for i := 1; i < len(pieces); i++ { // each starts with the rest of a colour's code
+		pieces[i] = strings.TrimPrefix(strings.TrimLeft(pieces[i], "0123456789;"), "m")
+	}
 	// Only whole words count: "filePermissions" holds "eperm".
-	words := strings.FieldsFunc(strings.ToLower(string(w.tail)), func(r rune) bool { return !unicode.IsLetter(r) && r != '-' })
+	words := strings.FieldsFunc(strings.Join(pieces, " "), func(r rune) bool { return !unicode.IsLetter(r) && r != '-' })
 	text := " " + strings.Join(words, " ") + " "
 	// `pip install --user` leaves packages where only root's Python looks.
 	if strings.Contains(text, "no module named") && unix.Access("/root/.local/lib", unix.F_OK) == nil {

@@ -69,7 +69,7 @@ func TestImageConfigReadsWhatTheBuilderWrites(t *testing.T) {
 func TestOnlyWholeWordsAreTakenForADenial(t *testing.T) {
 	for output, want := range map[string]bool{
 		"npm ERR! code EACCES\n": true, "E: Unable to acquire the lock, are you root?": true, "open('x'): Permission denied.": true,
-		"FAIL filePermissions": false, "the tree has root 7": false,
+		"\x1b[1;31mEACCES\x1b[0m": true, "FAIL filePermissions": false, "the tree has root 7": false,
 	} {
 		if got := (&denialWatcher{tail: []byte(output)}).seen(); got != want {
 			t.Errorf("%q: got %v", output, got)

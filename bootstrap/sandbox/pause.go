@@ -183,6 +183,10 @@ func (d *Daemon) adoptPausedLocked(ctx context.Context) {
 		case t.state != paused:
 		case !snapshot.Paused.Has(string(t.ID)):
 			d.retireLocked(ctx, t, control.Endf(control.Killed, "its profile was destroyed while it was paused"), nil)
+		case t.paused.Damage != "":
+			if record := snapshot.Paused.Read(string(t.ID)); record.Damage == "" { // it has been restored from a backup
+				t.Entry, t.paused = record.Entry, &record.Snapshot
+			}
 		case !t.paused.Expires.IsZero() && time.Now().After(t.paused.Expires):
 			d.retireLocked(ctx, t, control.Endf(control.Expired, "it was paused for longer than its profile's keep_paused"), nil)
 		}

@@ -291,3 +291,20 @@ func TestTheSweepPassesOverASnapshotInUse(t *testing.T) {
 	r.must(sweepSnapshots())
 	equal(r, "it is there afterwards", snapshot.Saved.Has(id), false)
 }
+
+func TestAPausedSandboxComesBackWithItsRecord(t *testing.T) {
+	r := newRig(t)
+	r.profile("small", nil)
+	id := r.create(member, start("small"))
+	r.ask(member, on(control.OpPause, id))
+	record := filepath.Join(layout.Snapshots, string(snapshot.Paused), id, "snapshot.json")
+	r.must(os.Rename(record, record+".backup"))
+	r.restart()
+	r.denied(root, on(control.OpResume, id), control.ReasonDamaged, "restore its files")
+	r.must(os.Rename(record+".backup", record))
+	r.d.nudge()
+	r.eventually("its owner can resume it", func() bool {
+		reply, _ := r.send(member, on(control.OpResume, id))
+		return reply.Result.Err() == nil
+	})
+}

@@ -46,8 +46,8 @@ func (d *Daemon) wakeForLocked(ctx context.Context, t *tracked, c *call) error {
 			return failure(control.ReasonPaused, "sandbox %q is paused: resume it first", c.Target)
 		}
 		atLeast := c.Lifetime
-		if c.Add { // the caller adds it afterwards
-			atLeast = 0
+		if c.Add { // the caller adds it afterwards, so the sandbox needs only the time to wake
+			atLeast = min(atLeast, time.Minute)
 		}
 		if err := d.wakeLocked(ctx, t, atLeast, &c.who); err != nil {
 			return err
@@ -93,6 +93,7 @@ func (d *Daemon) wakeLocked(ctx context.Context, t *tracked, lifetime time.Durat
 		return staysPaused(err)
 	}
 
+	t.Recipe.Token = today.Token // an import changes it
 	t.From, t.Protocol, t.Warm = string(t.ID), control.Protocol, false
 	t.Recipe.SetupDir, t.Recipe.ServiceDir = "", "" // the snapshot has their content, and an apply may have removed them
 	t.DeadEnd = record.Network && t.Recipe.Profile.Policy == nil

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"net/http"
 	"strings"
+	"time"
 
 	"golang.org/x/net/http/httpguts"
 
@@ -103,14 +104,20 @@ func updateNetwork(c *call) error {
 	if err != nil {
 		return err
 	}
-	c.ctx = context.WithoutCancel(c.ctx) // a client that hangs up must not leave half of the change
-	// The rules go first, because they can be put back and the old header values cannot.
-	if _, err := c.ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
+	// A client that hangs up must not leave half of the change.
+	ask := func(request control.Request, task *control.Task) error {
+		var cancel context.CancelFunc
+		c.ctx, cancel = context.WithTimeout(context.WithoutCancel(c.ctx), time.Minute)
+		defer cancel()
+		_, err := c.ask(request, task)
 		return err
 	}
-	if _, err := c.ask(use, &control.Task{Kind: control.TaskCredentials, Credentials: settings.credentials()}); err != nil {
-		_, undoErr := c.ask(control.Request{Op: control.OpNetwork, Network: before.Network}, nil)
-		return errors.Join(err, undoErr)
+	// The rules go first, because they can be put back and the old header values cannot.
+	if err := ask(control.Request{Op: control.OpNetwork, Network: rules}, nil); err != nil {
+		return err
+	}
+	if err := ask(use, &control.Task{Kind: control.TaskCredentials, Credentials: settings.credentials()}); err != nil {
+		return errors.Join(err, ask(control.Request{Op: control.OpNetwork, Network: before.Network}, nil))
 	}
 	return c.answer(http.StatusNoContent, nil)
 }

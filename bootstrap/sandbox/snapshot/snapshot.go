@@ -13,6 +13,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
@@ -173,7 +174,12 @@ func RemoveProfile(name, token string) error {
 	var problems []error
 	for _, kind := range []Kind{Paused, Saved} {
 		for _, r := range kind.All() {
-			if r.Entry.Recipe.OfProfile(name, token, tokens) {
+			switch {
+			case !r.Entry.Recipe.OfProfile(name, token, tokens):
+			case kind == Saved && kind.InUse(r.ID): // an export may take any time, so the daemon's sweep removes it
+				r.Expires = time.Now()
+				problems = append(problems, kind.Rewrite(r))
+			default:
 				problems = append(problems, kind.Remove(r.ID))
 			}
 		}

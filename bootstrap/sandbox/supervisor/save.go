@@ -45,7 +45,8 @@ func (s *supervisor) answerSave(conn control.Conn, request control.Save) {
 // stopForHost ends the sandbox because its unit is being stopped, as at a
 // shutdown. One whose profile has idle is paused instead.
 func (s *supervisor) stopForHost() {
-	if s.entry.Recipe.Profile.Idle != nil && isClosed(s.kept) {
+	// One that is waking gives up its old snapshot once it has booted.
+	if s.entry.Recipe.Profile.Idle != nil && (isClosed(s.kept) || s.entry.Wakes() && isClosed(s.booted)) {
 		_, _ = sd.SdNotify(false, fmt.Sprint("EXTEND_TIMEOUT_USEC=", saveTimeout.Microseconds())) // without it, a small sandbox still makes it
 		s.saving.Lock()
 		defer s.saving.Unlock()

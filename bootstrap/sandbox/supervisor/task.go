@@ -148,6 +148,9 @@ func (s *supervisor) prepare(ctx context.Context, task control.Task) error {
 	}
 	// Until here a failure leaves a waking sandbox paused. No caller reaches it before.
 	if s.entry.Wakes() {
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		if err := snapshot.Paused.Remove(string(s.entry.ID)); err != nil {
 			return err
 		}
