@@ -184,12 +184,12 @@ func (x *exchange) rewrite(r *httputil.ProxyRequest) {
 		}
 	}
 	// After any other upgrade, such as to HTTP/2, requests would pass unjudged.
-	if !strings.EqualFold(header.Get("Upgrade"), "websocket") || out.Method != http.MethodGet {
+	if !strings.EqualFold(header.Get("Upgrade"), "websocket") || out.Method != http.MethodGet || out.Body != nil {
 		header.Del("Upgrade")
 		header.Del("Connection")
 	}
 	// A server that expects no body would read it as the next request.
-	out.Close = out.Body != nil && header.Get("Upgrade") == "" && (out.Method == http.MethodGet || out.Method == http.MethodHead)
+	out.Close = out.Body != nil && out.Method != http.MethodPost && out.Method != http.MethodPut && out.Method != http.MethodPatch
 	if len(x.permit.secrets) > 0 {
 		askForPlainText(header)
 	}

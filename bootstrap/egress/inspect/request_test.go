@@ -167,10 +167,11 @@ func TestRequestsCannotBeSmuggled(t *testing.T) {
 	r := newRig(t, func(_ http.ResponseWriter, r *http.Request) { _, _ = io.Copy(io.Discard, r.Body) })
 	start, hidden := " /team HTTP/1.1|Host: "+name+"|", "GET /stranger HTTP/1.1|Host: "+name+"||"
 	for text, want := range map[string]string{
-		"POST" + start + "Content-Length: 0|Content-Length: 50||" + hidden:             "",
-		"POST" + start + "Transfer-Encoding: identity, chunked||0||" + hidden:          "",
-		"POST" + start + "Content-Length: 99|Transfer-Encoding: chunked||0||" + hidden: "POST/team false []",
-		"GET" + start + "Content-Length: 2||xx" + hidden:                               "GET/team true [2]",
+		"POST" + start + "Content-Length: 0|Content-Length: 50||" + hidden:                    "",
+		"POST" + start + "Transfer-Encoding: identity, chunked||0||" + hidden:                 "",
+		"POST" + start + "Content-Length: 99|Transfer-Encoding: chunked||0||" + hidden:        "POST/team false []",
+		"GET" + start + "Content-Length: 2||xx" + hidden:                                      "GET/team true [2]",
+		"GET" + start + "Connection: Upgrade, close|Upgrade: websocket|Content-Length: 2||xx": "GET/team true [2]",
 	} {
 		_, _ = io.Copy(io.Discard, r.raw(text)) // a refusal closes the connection
 		got := ""
