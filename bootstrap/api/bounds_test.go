@@ -139,6 +139,16 @@ func TestStalledClientsAreDropped(t *testing.T) {
 		}()
 		<-ended
 		writer.Close()
+
+		pool.Hosts[0].SetGuest(playing(ended, func(frames *wire.Framer) { _ = frames.ReadInto(io.Discard) }))
+		silent, writer = io.Pipe()
+		go func() {
+			if response, err := client.Open(t, "8000-"+box.ID, "POST /", silent, "E2b-Traffic-Access-Token: "+box.TrafficToken); err == nil {
+				response.Body.Close()
+			}
+		}()
+		<-ended
+		writer.Close()
 	}
 }
 
@@ -181,4 +191,6 @@ func TestAWorkloadGetsNoCredential(t *testing.T) {
 			t.Errorf("the workload got %s", answer.Body)
 		}
 	}
+	own := "X-Access-Token: " + strings.Repeat("the.workloads.own.", 20)
+	check(t, pool.Client(1).Send(t, "8000-"+box.ID, "GET /", "", own, "Cookie: __Host-sandfleet_token="+box.TrafficToken).Want(200, own))
 }

@@ -200,7 +200,8 @@ func (d *Daemon) tenant(_ context.Context, c *call) error {
 	}
 	tenant := control.Tenant{Profiles: map[string]spec.Limits{}}
 	if names := slices.Collect(maps.Keys(c.tenants)); len(names) == 1 {
-		tenant.Name, tenant.PublicPorts = names[0], c.tenants[names[0]].PublicPorts
+		own := c.tenants[names[0]]
+		tenant.Name, tenant.PublicPorts, tenant.PoolProfiles = names[0], own.PublicPorts, own.Profiles
 	}
 	for _, record := range records {
 		if profile, err := spec.Decode[spec.Profile](record); err == nil && c.mayUse(record.Name) {

@@ -160,7 +160,7 @@ func (h *Host) answer(_ context.Context, call cluster.Call) (control.Reply, erro
 	}
 	switch request.Op {
 	case control.OpTenant:
-		reply.Tenant = &control.Tenant{Name: tenant, Profiles: map[string]spec.Limits{Profile: {}}}
+		reply.Tenant = &control.Tenant{Name: tenant, PoolProfiles: []string{Profile}}
 	case control.OpStart:
 		reply.Result.ID = h.start(request, tenant)
 	case control.OpSnapshots:
@@ -201,6 +201,6 @@ func (h *Host) start(request control.Request, tenant string) (id string) {
 		claim.Started = time.Now()
 	}
 	h.sandboxes = append(h.sandboxes, control.Sandbox{ID: request.Public.ID, Profile: request.Target, State: control.Running, Claim: claim,
-		Tokens: &control.Tokens{Access: rand.Text(), Traffic: rand.Text()}})
+		Tokens: &control.Tokens{Access: strings.ToLower(rand.Text() + rand.Text()), Traffic: strings.ToLower(rand.Text() + rand.Text())}})
 	return request.Public.ID
 }

@@ -92,7 +92,7 @@ func (n *Node) Forward(w http.ResponseWriter, r *http.Request, id string, bulk b
 	if !bulk && r.ContentLength >= 0 && r.ContentLength <= smallBody {
 		// Over HTTP/2 the proxy cannot end an answer while it waits for the request's body,
 		// and a client that sees a refusal stops sending that. So the body is read first.
-		body, err := io.ReadAll(guard.Body(w, r, guard.StallTimeout))
+		body, err := guard.ReadSmallBody(w, r)
 		if err != nil {
 			return false, control.Endf(control.Failed, "read the request: %v", err).Because(control.ReasonInvalid)
 		}

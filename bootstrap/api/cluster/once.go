@@ -57,6 +57,7 @@ func (n *Node) holder(ctx context.Context, v *view, call Call) (*host, error) {
 	lookup := Call{Request: control.Request{Op: control.OpList, Auth: call.Request.Auth,
 		Labels: map[string]string{IdempotencyLabel: call.Request.Public.IdempotencyKey}}}
 	var found []control.Sandbox
+	giveUp := time.Now().Add(restartGrace + 2*GatherTimeout)
 	for hosts := v.shuffled(); ; {
 		hosts = slices.DeleteFunc(hosts, func(h *host) bool { return h.suspect() && h.down() > restartGrace })
 		gathered, silent := n.gather(ctx, v, hosts, lookup)
@@ -69,6 +70,8 @@ func (n *Node) holder(ctx context.Context, v *view, call Call) (*host, error) {
 		// A host whose API answers while its daemon does not may well have the sandbox.
 		if up := slices.IndexFunc(silent, func(h *host) bool { return h.down() == 0 }); up >= 0 {
 			return nil, silent[up].unreachable()
+		} else if time.Now().After(giveUp) { // its daemon hangs, so it is found down and up in turns
+			return nil, silent[0].unreachable()
 		}
 		select {
 		case <-time.After(freshFor / 4):

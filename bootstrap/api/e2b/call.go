@@ -90,7 +90,7 @@ func (c *call) checkToken(route Route) (err error) {
 	c.auth = &control.Auth{Kind: control.AuthAccess, Secret: c.r.Header.Get(accessHeader)}
 	switch {
 	case route.Needs == TrafficToken:
-		c.auth = &control.Auth{Kind: control.AuthTraffic, Secret: cmp.Or(c.r.Header.Get(trafficHeader), c.auth.Secret, c.browserToken())}
+		c.auth = &control.Auth{Kind: control.AuthTraffic, Secret: cmp.Or(c.r.Header.Get(trafficHeader), tokenForm.FindString(c.auth.Secret), c.browserToken())}
 	case c.auth.Secret == "" && route.signedFor != "":
 		if c.auth, err = signature(c.r.URL.Query(), route.signedFor, time.Now()); err != nil {
 			return err
@@ -159,7 +159,7 @@ func (c *call) user() string {
 
 func (c *call) files() wire.Files { return c.guest().Files(c.user()) }
 
-func (c *call) body() io.Reader { return guard.Body(c.w, c.r, c.Patience) }
+func (c *call) body() io.ReadCloser { return guard.Body(c.w, c.r, c.Patience) }
 
 // read holds a message of at most limit bytes in memory, until the next read or the
 // end of the call. size is -1 if it is not known.

@@ -84,7 +84,7 @@ func (c *call) start(start cluster.Call) (control.Sandbox, error) {
 	if err == nil && sandbox.Profile != template {
 		return sandbox, failf(http.StatusConflict, "the idempotency key was used for a sandbox of another template")
 	}
-	switch _, isProfile := c.tenant.Profiles[template]; {
+	switch isProfile := slices.Contains(c.tenant.PoolProfiles, template); {
 	case cluster.ReasonOf(err) == control.ReasonNoProfile:
 		sandbox, err = c.createFromSnapshot(start)
 	case cluster.ReasonOf(err) == control.ReasonDraining && !isProfile: // a draining host does not say what it lacks
@@ -94,7 +94,7 @@ func (c *call) start(start cluster.Call) (control.Sandbox, error) {
 	}
 	if errors.Is(err, errNoSnapshot) {
 		err = failf(http.StatusNotFound, "template %.100q not found: a template is a snapshot or one of the tenant's profiles, such as %q",
-			template, slices.Sorted(maps.Keys(c.tenant.Profiles)))
+			template, c.tenant.PoolProfiles)
 	}
 	return sandbox, err
 }
@@ -141,11 +141,11 @@ func (c *call) startCall(settings newSandbox) (cluster.Call, error) {
 // tenant's only profile.
 func (c *call) profileFor(template string) string {
 	template = cmp.Or(template, defaultTemplate)
-	if _, exists := c.tenant.Profiles[template]; exists || template != defaultTemplate {
+	if slices.Contains(c.tenant.PoolProfiles, template) || template != defaultTemplate {
 		return template
 	}
 	preferred := c.node.API().DefaultProfile
-	if names := slices.Collect(maps.Keys(c.tenant.Profiles)); preferred == "" && len(names) == 1 {
+	if names := c.tenant.PoolProfiles; preferred == "" && len(names) == 1 {
 		return names[0]
 	}
 	return cmp.Or(preferred, template)

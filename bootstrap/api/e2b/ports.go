@@ -7,6 +7,8 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -45,9 +47,14 @@ func proxyPort(c *call) error {
 	proxy.ErrorHandler = func(http.ResponseWriter, *http.Request, error) {
 		err = &failure{http.StatusBadGateway, "the server in the sandbox gave no valid HTTP answer"}
 	}
+	c.r.Body = c.body()
+	defer c.r.Body.Close()
 	proxy.ServeHTTP(c.w, c.r)
 	return err
 }
+
+// tokenForm tells a sandbox's token from what a workload's own clients send in the same header.
+var tokenForm = regexp.MustCompile(`^[a-z2-7]{52}$`)
 
 // toWorkload rewrites a request for the sandbox's server, and removes sandfleet's own keys and tokens.
 func (c *call) toWorkload(p *httputil.ProxyRequest) {
@@ -56,8 +63,11 @@ func (c *call) toWorkload(p *httputil.ProxyRequest) {
 		p.Out.Host = strings.ReplaceAll(mask, portPlaceholder, strconv.Itoa(int(c.port)))
 	}
 	header := p.Out.Header
-	for _, name := range []string{accessHeader, trafficHeader, idHeader, portHeader} {
+	for _, name := range []string{trafficHeader, idHeader, portHeader} {
 		header.Del(name)
+	}
+	if slices.ContainsFunc(header.Values(accessHeader), tokenForm.MatchString) {
+		header.Del(accessHeader)
 	}
 	if strings.HasPrefix(header.Get(keyHeader), "e2b_") { // any other is for the workload's own API
 		header.Del(keyHeader)

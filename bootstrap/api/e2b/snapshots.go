@@ -135,7 +135,7 @@ func (c *call) removeSnapshot(ctx context.Context, tag, id string) error {
 }
 
 func deleteSnapshot(c *call) error {
-	if _, isProfile := c.tenant.Profiles[c.id]; isProfile {
+	if slices.Contains(c.tenant.PoolProfiles, c.id) {
 		return unsupported("deleting a template", templateRemedy)
 	}
 	tag, id, err := c.findSnapshot(c.id)

@@ -3,6 +3,7 @@ package guard
 import (
 	"io"
 	"net/http"
+	"sync"
 	"time"
 )
 
@@ -40,23 +41,56 @@ func (w *writer) FlushError() error {
 }
 
 // Body returns the request's body, which fails if the client sends nothing for
-// longer than patience. It must not be read after the handler has returned.
-func Body(w http.ResponseWriter, r *http.Request, patience time.Duration) io.Reader {
-	return body{r.Body, http.NewResponseController(w), patience}
+// longer than patience. If another goroutine reads it, as a proxy's does, the
+// handler must close it before it returns.
+func Body(w http.ResponseWriter, r *http.Request, patience time.Duration) io.ReadCloser {
+	return &body{Reader: r.Body, control: http.NewResponseController(w), patience: patience}
 }
 
 type body struct {
 	io.Reader
-	control  *http.ResponseController
 	patience time.Duration
+	mu       sync.Mutex
+	// control is nil once the body is closed.
+	control *http.ResponseController
 }
 
-func (b body) Read(p []byte) (int, error) {
-	_ = b.control.SetReadDeadline(time.Now().Add(b.patience))
+func (b *body) Read(p []byte) (int, error) {
+	b.setDeadline(time.Now().Add(b.patience))
 	n, err := b.Reader.Read(p)
 	// After a timeout the deadline stays, or the server would wait for the rest of the body.
 	if err == nil || err == io.EOF {
-		_ = b.control.SetReadDeadline(time.Time{})
+		b.setDeadline(time.Time{})
 	}
 	return n, err
+}
+
+func (b *body) setDeadline(deadline time.Time) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.control != nil {
+		_ = b.control.SetReadDeadline(deadline)
+	}
+}
+
+// Close leaves the request's own body for the server to close.
+func (b *body) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.control = nil
+	return nil
+}
+
+// smallBodyTimeout is short, because such a body may be read before its sender is known.
+const smallBodyTimeout = 10 * time.Second
+
+// ReadSmallBody reads a whole body within one deadline, which a trickle does not renew.
+func ReadSmallBody(w http.ResponseWriter, r *http.Request) ([]byte, error) {
+	control := http.NewResponseController(w)
+	_ = control.SetReadDeadline(time.Now().Add(smallBodyTimeout))
+	data, err := io.ReadAll(r.Body)
+	if err == nil {
+		_ = control.SetReadDeadline(time.Time{})
+	}
+	return data, err
 }

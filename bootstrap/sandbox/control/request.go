@@ -154,4 +154,6 @@ type Tenant struct {
 	PublicPorts bool   `json:"public_ports,omitempty"`
 	// Profiles has the limits of each profile that the tenant may use here.
 	Profiles map[string]spec.Limits `json:"profiles"`
+	// PoolProfiles names all of its profiles, also those that only other hosts have.
+	PoolProfiles []string `json:"pool_profiles,omitempty"`
 }
