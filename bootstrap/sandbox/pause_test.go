@@ -269,6 +269,7 @@ func TestASandboxWithoutItsProfileIsNotPausedWhenIdle(t *testing.T) {
 	r := newRig(t)
 	r.profile("small", nil)
 	id := r.create(member, start("small"))
+	r.await(1, running)
 	r.must(store.Forget(spec.Record{Ref: spec.Ref{Kind: spec.KindProfile, Name: "small"}}))
 	r.d.mu.Lock()
 	idle := r.d.roster[0]

@@ -14,18 +14,25 @@ func TestAPausedSandboxOutlastsItsProfilesSetup(t *testing.T) {
 	host, server := lab.NewHost(t), lab.NewServer(t)
 	server.TCP(t, 7, nil)
 	fleet := harness.Provider(t) + harness.Pool([]*lab.Host{host}, noReserve) + harness.GVisor(t) + harness.Image(t) +
-		harness.Policy(`allow = [{ cidrs = ["`+server.Address+`"], ports = [7] }]`) + profile("drowsy", harness.WithPolicy, `idle = { pause_after = "2s" }`)
+		harness.Policy(`allow = [{ cidrs = ["`+server.Address+`"], ports = [7] }]`,
+			`requests = [{ domains = ["api.example.com"], methods = ["GET"], paths = ["/**"], credential = sandfleet_credential.own.ref }]`) + `
+		resource "sandfleet_credential" "own" {
+			pool = sandfleet_host_pool.test.ref
+			name = "own"
+		}
+		` + profile("drowsy", harness.WithPolicy, `idle = { pause_after = "2s" }`)
 	tf := harness.New(t, fleet, profile("test", `setup = { run = ["echo first >note"] }`))
 	tf.Apply(t)
 	// The first is as quiet as an agent that waits for a model's answer.
 	script(t, host, `sandfleet create drowsy --name waiting; sandfleet exec waiting --detach -- sh -c 'sleep 600 | nc %s 7'
+		echo token | sandfleet create drowsy --name trusted --credential own=-
 		sandfleet create drowsy --name idle
 		worker test --name old; prints 1 ask old; sandfleet pause old`, server.Address)
 	tf.Write(t, fleet, profile("test", `setup = { run = ["echo second >note"] }`))
 	tf.Apply(t)
 	script(t, host, `prints 2 ask old; prints first sandfleet exec old -- cat note
 		eventually in_state idle paused; sandfleet cp /etc/hostname idle:/tmp/
-		eventually in_state idle paused; in_state waiting running`)
+		eventually in_state idle paused; in_state waiting running; in_state trusted running`)
 }
 
 func TestNothingIsLost(t *testing.T) {
