@@ -67,13 +67,17 @@ func TestHost(t *testing.T) {
 
 	t.Run("admission", func(t *testing.T) { f.Script(t, fmt.Sprintf("FITS=%d\n", fits)+script(t, "admission")) })
 	t.Run("new image", func(t *testing.T) {
-		f.Script(t, "sandfleet create other --name old >/dev/null; eventually warm_ids other")
+		f.Script(t, `sandfleet create other --name old >/dev/null
+			both_warm() { warm_ids other >/run/outdated && [ "$(wc -l </run/outdated)" = 2 ]; }
+			eventually both_warm`)
 		oldImage := f.host.Run(t, "readlink /var/lib/sandfleet/rootfs/test.ext4")
 		f.image = nextImage
 		f.apply(t)
 		// gVisor has the image mapped, so the sandbox alone would not show that it was collected.
 		f.host.Run(t, "test -f "+oldImage)
 		f.Script(t, `
+			for id in $(cat /run/outdated); do eventually gone "$id"; done
+			rm /run/outdated
 			eventually warm_ids other
 			prints new sandfleet run other --result-file result -- cat /version
 			has result '"start": "warm"'
