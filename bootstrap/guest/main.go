@@ -14,6 +14,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -61,6 +62,8 @@ func isSocket(fd int) bool {
 }
 
 func serveStdin() error {
+	// The init mostly waits, and waking a second thread takes system calls that are slow under gVisor.
+	runtime.GOMAXPROCS(1)
 	fd := unix.Stdin
 	if !isSocket(fd) {
 		fd = oldHostDescriptor

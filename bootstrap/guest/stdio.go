@@ -127,3 +127,11 @@ func withDescriptor(file *os.File, use func(fd int) error) error {
 	err = raw.Control(func(fd uintptr) { useErr = use(int(fd)) })
 	return errors.Join(err, useErr)
 }
+
+// widenPipe gives a pipe the largest buffer. It fails for a terminal, which needs none.
+func widenPipe(pipe *os.File) {
+	_ = withDescriptor(pipe, func(fd int) error {
+		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxPipe)
+		return err
+	})
+}

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bufio"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -32,6 +33,7 @@ const (
 // A header and its body go out in one write, as system calls are dear in gVisor.
 type channel struct {
 	conn io.ReadWriteCloser
+	in   *bufio.Reader
 	// answersEnd is set on the guest's side.
 	answersEnd bool
 
@@ -44,11 +46,16 @@ type channel struct {
 	sentEnd, gotEnd atomic.Bool
 }
 
+func newChannel(conn io.ReadWriteCloser, answersEnd bool) *channel {
+	// One read can take several frames. yamux by itself would make several reads for each.
+	return &channel{conn: conn, in: bufio.NewReaderSize(conn, 4*MaxChunk), answersEnd: answersEnd}
+}
+
 func (c *channel) Read(p []byte) (int, error) {
 	if c.gotEnd.Load() {
 		return 0, io.EOF
 	}
-	n, err := c.conn.Read(p)
+	n, err := c.in.Read(p)
 	for rest := p[:n]; len(rest) > 0; {
 		skip := min(c.body, int64(len(rest)))
 		c.body, rest = c.body-skip, rest[skip:]

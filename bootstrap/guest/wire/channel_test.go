@@ -18,8 +18,8 @@ func FuzzGuestBytes(f *testing.F) {
 	f.Add([]byte("\x00\x00\x00\x00\x00\x00\x00\x01\x00\x00\x00\x02hi\x00\x02\x00\x01\x00\x00\x00\x00\x00\x00\x00\x07"))
 	f.Add([]byte("\x04\x00\x00\x00\x02hi\x04\xff\xff\xff\xff"))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		_, whole := io.ReadAll(&channel{conn: readOnly{Reader: bytes.NewReader(data)}})
-		_, split := io.ReadAll(&channel{conn: readOnly{Reader: iotest.OneByteReader(bytes.NewReader(data))}})
+		_, whole := io.ReadAll(newChannel(readOnly{Reader: bytes.NewReader(data)}, false))
+		_, split := io.ReadAll(newChannel(readOnly{Reader: iotest.OneByteReader(bytes.NewReader(data))}, false))
 		if (whole == nil) != (split == nil) {
 			t.Errorf("whole: %v; split: %v", whole, split)
 		}

@@ -43,7 +43,7 @@ type line struct {
 // Reconnect gives a Client that has suspended its guest a new session, on the same
 // connection or another. [Client.Resume] must be its first call.
 func (c *Client) Reconnect(conn io.ReadWriteCloser) (err error) {
-	l := &line{channel: &channel{conn: conn}}
+	l := &line{channel: newChannel(conn, false)}
 	if l.session, err = yamux.Client(l.channel, sessionConfig()); err != nil {
 		return err
 	}

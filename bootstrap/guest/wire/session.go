@@ -19,9 +19,13 @@ type Listener struct {
 // Listen accepts the streams that a Client opens on conn. The end of the
 // session closes conn, unless the host has suspended the guest.
 func Listen(conn io.ReadWriteCloser) (*Listener, error) {
-	l := &Listener{channel: &channel{conn: conn, answersEnd: true}}
+	l := &Listener{channel: newChannel(conn, true)}
+	// A wide window saves the writes that let the host send more. The host keeps the
+	// default, because a slow reader there would hold root's memory.
+	config := sessionConfig()
+	config.MaxStreamWindowSize = 16 * MaxChunk
 	var err error
-	l.session, err = yamux.Server(l.channel, sessionConfig())
+	l.session, err = yamux.Server(l.channel, config)
 	return l, err
 }
 
