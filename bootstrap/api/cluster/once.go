@@ -27,22 +27,17 @@ func (n *Node) createOnce(ctx context.Context, v *view, call Call) (control.Sand
 	if err != nil {
 		return control.Sandbox{}, err
 	}
+	var made control.Sandbox
 	if first != nil {
-		return n.start(ctx, v, first, call)
+		made, err = n.start(ctx, v, first, call)
+	} else {
+		made, err = n.place(ctx, v, v.rankedFor(key), call)
 	}
-	// Repeats that arrive together try the hosts in the same order.
-	hosts := v.shuffled()
-	ranks := map[*host]string{}
-	for _, h := range hosts {
-		ranks[h] = spec.Hash(key + h.Pin)
-	}
-	slices.SortFunc(hosts, func(a, b *host) int { return cmp.Compare(ranks[a], ranks[b]) })
-	made, err := n.place(ctx, v, hosts, call)
 	if err != nil {
 		return made, err
 	}
 	// Concurrent repeats can still land on different hosts, if a host refuses one and
-	// admits the next. The later sandbox is then killed.
+	// admits the next, and a lookup can miss the earlier one. The later sandbox is then killed.
 	own, _ := v.owner(made.Public.ID)
 	if first, err = n.holder(ctx, v, call); err != nil || first == nil || first == own {
 		return made, err
@@ -50,6 +45,17 @@ func (n *Node) createOnce(ctx context.Context, v *view, call Call) (control.Sand
 	kill := control.Request{Op: control.OpKill, Target: made.Public.ID, Auth: call.Request.Auth}
 	_, _ = n.Ask(ctx, made.Public.ID, Call{Request: kill}) // nobody has its ID, so at worst it lasts until its deadline
 	return n.start(ctx, v, first, call)
+}
+
+// rankedFor orders the hosts by an idempotency key, so that repeats which arrive
+// together try them in the same order.
+func (v *view) rankedFor(key string) []*host {
+	hosts, ranks := v.shuffled(), map[*host]string{}
+	for _, h := range hosts {
+		ranks[h] = spec.Hash(key + h.Pin)
+	}
+	slices.SortFunc(hosts, func(a, b *host) int { return cmp.Compare(ranks[a], ranks[b]) })
+	return hosts
 }
 
 // holder returns the host of the oldest sandbox with the call's idempotency key, or nil.
