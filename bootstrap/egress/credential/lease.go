@@ -72,6 +72,13 @@ func (l *Lease) Names() spec.OwnCredentials {
 	return namesOnly(l.own)
 }
 
+// HasValues says that the sandbox has a value that is not lost.
+func (l *Lease) HasValues() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return size(l.own) > size(namesOnly(l.own))
+}
+
 // MarkLost takes the Names of the sandbox that this one is restored from. Requests
 // that need those values are refused until an Update gives them again.
 func (l *Lease) MarkLost(names spec.OwnCredentials) error {

@@ -28,7 +28,7 @@ func (s *supervisor) watchIdle(pauseAfter time.Duration) {
 		tasks, running, _ := s.activity.read()
 		usage, err := s.guest.client.Usage(s.life)
 		allowance := time.Duration(float64(interval) * min(idleCPUShare, s.guest.limits.CPUs()/2))
-		hasOwnValues := !s.trust.lease.Names().IsZero() // a pause would lose them
+		hasOwnValues := s.trust.lease.HasValues() // a pause would lose them
 		if quiet++; err != nil || hasOwnValues || running > 0 || tasks != lastTasks || usage.Work.Since(last, allowance) {
 			quiet = 0
 		}
