@@ -106,10 +106,10 @@ func playing(ended chan<- struct{}, play func(*wire.Framer)) wire.Opener {
 	}
 }
 
+// This test is not parallel, since its patience also bounds the calls that must succeed.
 func TestStalledClientsAreDropped(t *testing.T) {
-	t.Parallel()
 	pool := apitest.NewPool(t, 1)
-	pool.Hosts[0].Server.Edge.Patience = 200 * time.Millisecond
+	pool.Hosts[0].Server.Edge.Patience = time.Second
 	ended := make(chan struct{}, 1)
 	for _, client := range []apitest.Client{pool.Client(0), pool.Client(0).Kept()} {
 		box := client.Create(t, "")

@@ -226,6 +226,7 @@ func TestRemovalsTakeEffectAtOnce(t *testing.T) {
 	r := twoTenants(t)
 	r.tenant("a", spec.Tenant{Profiles: []string{"of-a", "of-b"}})
 	kept, revoked, other := r.create(stranger, publicStart("a", "one")), r.create(ann, start("of-b")), r.create(bob, start("of-b"))
+	r.await(3, running)
 	_, files := r.send(stranger, control.Request{Op: control.OpEvents, Auth: key("a"), Follow: true})
 	defer files[0].Close()
 	followed := bufio.NewScanner(files[0])

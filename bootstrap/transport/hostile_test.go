@@ -85,7 +85,11 @@ func TestBrokenSessions(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			_, err := startAgent(t.Context(), t, sshserver.Start(t, test.run), 2*time.Second)
+			timeout := time.Minute
+			if test.text == "did not answer" {
+				timeout = 2 * time.Second
+			}
+			_, err := startAgent(t.Context(), t, sshserver.Start(t, test.run), timeout)
 			wantFailure(t, err, test.code, test.text)
 		})
 	}

@@ -49,7 +49,7 @@ func awkwardServer(conn net.Conn) {
 		fmt.Fprint(conn, ok+"\r\n"+head, string(rest))
 	case path == "/reset":
 		fmt.Fprint(conn, ok+"\r\nhello")
-		time.Sleep(time.Second)
+		time.Sleep(3 * time.Second) // the reset would discard what the client has not read
 		_ = tcp.SetLinger(0)
 	case path == "/continue":
 		fmt.Fprint(conn, "HTTP/1.1 100 Continue\r\n\r\n")

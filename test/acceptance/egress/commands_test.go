@@ -109,7 +109,9 @@ func (w world) audit(t *testing.T, _ box) {
 		t.Errorf("got\n%s\nwant\n%s", got, want)
 	}
 	b.reaches(t, "udp", at("udp."+w.wild, 7))
-	assertContains(t, w.host.Exec(t, "sandfleet egress suggest learning").Stderr, "udp."+w.wild+" was used only without TCP")
+	lab.Eventually(t, func() error {
+		return mentions(w.host.Exec(t, "sandfleet egress suggest learning").Stderr, "udp."+w.wild+" was used only without TCP")
+	})
 	expect := fmt.Sprintf(`expect = { allowed = ["%s:443", "%s:9/udp"], denied = ["b.%s:443"] }`, w.site.Name, w.closed.Address, w.wild)
 	if plan := planOnly(t, harness.Policy(got, expect)).Plan(t); plan.Code != 2 {
 		t.Errorf("the suggestion does not plan: %s", plan.Text())

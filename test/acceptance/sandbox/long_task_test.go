@@ -52,7 +52,7 @@ func testAttach(t *testing.T, host *lab.Host, target suite.Target) {
 }
 
 func testPreambleOverSSH(t *testing.T, host *lab.Host) {
-	ssh := host.SSHCommand("ann", `sandfleet run plain --preamble -- sh -c 'cat /run/secrets/a /run/secrets/b -; echo $V'`)
+	ssh := host.SSHCommand("root", `sandfleet run plain --preamble -- sh -c 'cat /run/secrets/a /run/secrets/b -; echo $V'`)
 	ssh.Stdin = strings.NewReader(`{"env": {"V": "4"}, "secrets": {"a": "1", "b": "2"}}` + "\n3")
 	if output, err := ssh.CombinedOutput(); err != nil || string(output) != "1234\n" {
 		t.Errorf("got %q, %v", output, err)

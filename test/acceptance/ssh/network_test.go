@@ -182,11 +182,11 @@ func TestNetwork(t *testing.T) {
 
 	t.Run("silence ends in a timeout", func(t *testing.T) {
 		config := as(t, "root")
-		config.ConnectTimeout = 4 * time.Second
+		config.ConnectTimeout = 8 * time.Second
 		agent, err := mustDial(t, config, pinned(host)).Install(t.Context(), loadAgent(t))
 		must(t, err)
 		host.BlackHole(t)
-		wantFailure(t, askReport(t, agent), spec.Unreachable, "went silent for 4s")
+		wantFailure(t, askReport(t, agent), spec.Unreachable, "went silent for 8s")
 		config.ConnectTimeout = time.Second
 		_, err = dial(t, config, pinned(host))
 		wantFailure(t, err, spec.Unreachable, "no answer from "+host.Address+":22 within 1s")

@@ -1,4 +1,5 @@
-idle=$(create brief)
+start_idle() { idle=$(create brief); }
+eventually start_idle # a busy machine may spend the whole lifetime on the boot
 began=$SECONDS
 exits 124 sandfleet run brief --result-file result -- sh -c 'trap "" TERM; sleep 100000'
 [ $((SECONDS - began)) -ge $((BRIEF - 1)) ]

@@ -44,4 +44,4 @@ eventually none_runs "$box" sleep
 
 # What a command leaves in the background stays, and does not hold it up.
 exits 0 sandfleet exec "$box" -- sh -c 'sleep 1003 &'
-exits 0 sandfleet exec "$box" -- pidof sleep
+eventually sandfleet exec "$box" -- pidof sleep

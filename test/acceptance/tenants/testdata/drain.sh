@@ -1,3 +1,7 @@
+# A drain also counts a sandbox of the last script that is still ending.
+empty() { [ -z "$(sandfleet ps --all --quiet)" ]; }
+eventually empty
+
 as ann sandfleet create small --name busy >/dev/null
 exits 77 as ann sandfleet drain
 exits 124 sandfleet drain --wait --timeout 100ms

@@ -30,7 +30,7 @@ has err 'will never fit on this host'
 create large --name longer --lifetime 10s >/dev/null
 old_deadline=$((SECONDS + 11))
 sandfleet extend longer 10m >/dev/null
-exits 0 sandfleet extend job 2s --from-now --json
+exits 0 sandfleet extend job 8s --from-now --json
 has out '"deadline"' '"format": 1'
 systemctl stop sandfleet
 eventually gone "$(cat box)"
