@@ -157,7 +157,15 @@ func (f *fleet) testChurn(t *testing.T) {
 			ls /proc/$(systemctl show -p MainPID --value sandfleet)/fd | wc -l | sed 's/^..\?$/few descriptors/'
 		} | sed -E 's/[0-9a-f]{12}/ID/g' | sort`
 	f.Script(t, "settle")
-	before := f.host.Run(t, census)
+	// The daemon may be running a trial sandbox, which ps does not list.
+	var before string
+	lab.Eventually(t, func() error {
+		last := before
+		if before = f.host.Run(t, census); before != last || strings.Count(before, "/run/sandfleet/sandboxes/ID\n") != 2 {
+			return fmt.Errorf("the host has not settled on its warm sandboxes:\n%s", before)
+		}
+		return nil
+	})
 	if !strings.Contains(before, "\nID\nID\n") || !strings.Contains(before, "ID.service/machine") {
 		t.Fatalf("the census misses the warm sandboxes' links or cgroups:\n%s", before)
 	}
