@@ -37,10 +37,11 @@ func (t *trust) take(env []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, entry := range env {
-		if name, _, _ := strings.Cut(entry, "="); !slices.Contains(t.taken, name) {
-			t.taken = append(t.taken, name)
-		}
+		name, _, _ := strings.Cut(entry, "=")
+		t.taken = append(t.taken, name)
 	}
+	slices.Sort(t.taken)
+	t.taken = slices.Compact(t.taken)
 }
 
 // startTrust comes before the machine starts.
