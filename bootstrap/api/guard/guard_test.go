@@ -39,6 +39,18 @@ func TestListenerClosesWhatIsOverTheLimit(t *testing.T) {
 	(<-accepted).Close()
 }
 
+func TestFailuresCountWhenNotedOutOfOrder(t *testing.T) {
+	var logins Logins
+	now := time.Now()
+	for range failureBurst / 2 {
+		logins.Note("source", "wrong", false, now)
+		logins.Note("source", "wrong", false, now.Add(-time.Second))
+	}
+	if !logins.Blocked("source", "wrong", now) {
+		t.Errorf("not blocked after %d failures", failureBurst)
+	}
+}
+
 func TestLogins(t *testing.T) {
 	var logins Logins
 	now := time.Now()

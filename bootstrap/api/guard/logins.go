@@ -21,6 +21,8 @@ type Logins struct {
 	mu       sync.Mutex
 	failures recent[string, *rate.Limiter]
 	worked   recent[[sha256.Size]byte, bool]
+	// latest never goes back. A limiter that is given an earlier time counts the difference twice.
+	latest time.Time
 }
 
 // Blocked says that the source has had too many failures, and that the credential is not known to work.
@@ -46,7 +48,10 @@ func (l *Logins) Note(source, credential string, worked bool, now time.Time) {
 	if failures == nil {
 		failures = rate.NewLimiter(failuresPerSecond, failureBurst)
 	}
-	failures.AllowN(now, 1)
+	if now.After(l.latest) {
+		l.latest = now
+	}
+	failures.AllowN(l.latest, 1)
 	l.failures.set(source, failures)
 }
 

@@ -3,9 +3,12 @@
 package service
 
 import (
+	"context"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 )
@@ -67,3 +70,33 @@ func (s *share) Give(n int) {
 }
 
 func (s *share) beyondReserve(used int) int { return max(0, used-s.of.reserve) }
+
+// A rateCap is a token bucket for many goroutines. A rate.Limiter alone reads the clock
+// before it takes its lock, so each caller that is overtaken has some time counted twice.
+type rateCap struct {
+	mu     sync.Mutex
+	bucket *rate.Limiter
+}
+
+func newRateCap(perSecond rate.Limit, burst int) *rateCap {
+	return &rateCap{bucket: rate.NewLimiter(perSecond, burst)}
+}
+
+// Allow takes a token, if there is one.
+func (c *rateCap) Allow() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.bucket.Allow()
+}
+
+// Wait takes a token, and returns when that is due.
+func (c *rateCap) Wait(ctx context.Context) error {
+	c.mu.Lock()
+	delay := c.bucket.Reserve().Delay()
+	c.mu.Unlock()
+	select {
+	case <-time.After(delay):
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -15,7 +15,6 @@ import (
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
-	"golang.org/x/time/rate"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/filter"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/egress/gateway"
@@ -28,7 +27,7 @@ type sandbox struct {
 	narrowing atomic.Pointer[policy.Narrowing]
 	grants    grants
 
-	lookupRate, dialRate            *rate.Limiter
+	lookupRate, dialRate            *rateCap
 	connections, lookups, greetings share
 	allowed, refused                logBudget
 	// overflowsSeen is Service.overflows at the sandbox's last Account.
@@ -44,7 +43,7 @@ func (box *sandbox) fileIn(dir string) string { return filepath.Join(dir, strcon
 
 // logBudget limits the rate of one kind of event, and counts those that it drops.
 type logBudget struct {
-	limiter *rate.Limiter
+	limiter *rateCap
 	dropped atomic.Uint64
 	// kernelSeen is how much of the filter's own count has been reported.
 	kernelSeen uint64
@@ -57,13 +56,13 @@ func (s *Service) remember(attachment gateway.Attachment) *sandbox {
 	if !ok {
 		box = &sandbox{
 			Attachment: attachment, sessions: map[*session]struct{}{}, openings: map[[2]netip.AddrPort]*opening{},
-			lookupRate: rate.NewLimiter(filter.LookupRate, filter.LookupBurst), dialRate: rate.NewLimiter(filter.ConnectionRate, filter.ConnectionBurst),
+			lookupRate: newRateCap(filter.LookupRate, filter.LookupBurst), dialRate: newRateCap(filter.ConnectionRate, filter.ConnectionBurst),
 			connections: share{of: &s.resources.connections}, lookups: share{of: &s.resources.lookups}, greetings: share{of: &s.resources.greetings},
 		}
 		box.narrowing.Store(loadNarrowing(box.fileIn(s.config.NarrowingDir)))
 		box.overflowsSeen.Store(s.overflows.Load())
-		box.allowed.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
-		box.refused.limiter = rate.NewLimiter(filter.LogRate, filter.LogBurst)
+		box.allowed.limiter = newRateCap(filter.LogRate, filter.LogBurst)
+		box.refused.limiter = newRateCap(filter.LogRate, filter.LogBurst)
 		s.sandboxes[attachment.Index] = box
 	}
 	return box

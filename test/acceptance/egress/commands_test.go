@@ -159,7 +159,11 @@ func (w world) flood(t *testing.T, neighbour box) {
 
 	logged := b.awaitAccounts(t, attempts+questions)
 	seconds := int(time.Since(began).Seconds()) + 1
-	if asked := len(lab.DNS(t).Queries(domain)); asked == 0 || asked > filter.LookupBurst+seconds*filter.LookupRate {
+	names := map[string]bool{} // a slow server is asked twice
+	for _, query := range lab.DNS(t).Queries(domain) {
+		names[query.Name] = true
+	}
+	if asked := len(names); asked == 0 || asked > filter.LookupBurst+seconds*filter.LookupRate {
 		t.Errorf("%d questions went upstream in %d s", asked, seconds)
 	}
 	if logged > 2*(filter.LogBurst+seconds*(filter.LogRate+1)) {
