@@ -174,8 +174,7 @@ func (c *command) hasEnded() bool {
 
 // takeInput feeds a command that is not detached, and kills it if the host hangs up.
 func (c *command) takeInput(from call) {
-	// Each time that the pipe fills, both ends have to be woken, which is slow under gVisor.
-	widen := sync.OnceFunc(func() { widenPipe(c.stdio.ours[unix.Stdin]) })
+	widen := widener(c.stdio.ours[unix.Stdin])
 	for {
 		_, input, err := from.Read()
 		switch {
@@ -185,9 +184,7 @@ func (c *command) takeInput(from call) {
 		case len(input) == 0:
 			c.stdio.endInput()
 		default:
-			if len(input) > wire.MaxChunk/4 {
-				widen()
-			}
+			widen(input)
 			_, _ = c.stdio.ours[unix.Stdin].Write(input) // a command need not read its input
 		}
 	}

@@ -28,14 +28,20 @@ func (s *sandbox) fileCall(host call, request wire.FileCall) error {
 	defer stdio.closeOurs() // which ends the tool
 	input, output := stdio.ours[unix.Stdin], stdio.ours[unix.Stdout]
 	_ = stdio.ours[unix.Stderr].Close()
+	widenInput, widenOutput := widener(input), widener(output)
 	go func() {
 		// The tool reports what matters of a failure here.
 		_ = wire.NewFramer(input, 0).WriteJSON(wire.FrameRequest, request)
-		_ = wire.Copy(input, host.stream)
+		_ = wire.Chunks(host.stream, func(chunk []byte) error {
+			widenInput(chunk)
+			_, err := input.Write(chunk)
+			return err
+		}, 0)
 		_ = input.Close()
 	}()
 	frames := wire.NewFramer(output, wire.MaxChunk)
 	for kind, payload, err := frames.Read(); err == nil; kind, payload, err = frames.Read() {
+		widenOutput(payload)
 		if err := host.Write(kind, payload); err != nil {
 			return err
 		}

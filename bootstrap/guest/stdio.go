@@ -128,10 +128,19 @@ func withDescriptor(file *os.File, use func(fd int) error) error {
 	return errors.Join(err, useErr)
 }
 
-// widenPipe gives a pipe the largest buffer. It fails for a terminal, which needs none.
-func widenPipe(pipe *os.File) {
-	_ = withDescriptor(pipe, func(fd int) error {
-		_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxPipe)
-		return err
-	})
+// widener returns a function that gives a pipe the largest buffer once it is shown
+// a large chunk. Each time that a pipe fills, both ends have to be woken, which is
+// slow under gVisor.
+func widener(pipe *os.File) func(chunk []byte) {
+	wide := false
+	return func(chunk []byte) {
+		if wide || len(chunk) <= wire.MaxChunk/4 {
+			return
+		}
+		wide = true
+		_ = withDescriptor(pipe, func(fd int) error { // which fails for a terminal
+			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, maxPipe)
+			return err
+		})
+	}
 }
