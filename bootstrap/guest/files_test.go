@@ -70,6 +70,15 @@ func TestWriteThatIsCutShortLeavesNoFile(t *testing.T) {
 	}
 }
 
+func TestWritingANewFileGivesThreeEvents(t *testing.T) {
+	b, ctx := newBox(t), t.Context()
+	watcher := get(b.Files("").Watch(ctx, ".", false))(t)
+	get(b.Files("").Write(ctx, "new", strings.NewReader("x"), nil))(t)
+	for _, want := range []string{"create", "chmod", "write"} {
+		equal(t, "the event", string(get(watcher.Next())(t).Change), want)
+	}
+}
+
 func TestWatch(t *testing.T) {
 	b := newBox(t)
 	b.print("mkdir -p top/old")

@@ -149,6 +149,10 @@ func (s server) write(path string, attributes *wire.Attributes) error {
 	if err != nil {
 		return err
 	}
+	if missing != nil {
+		// This changes nothing, but gives watchers the chmod event that E2B's clients count on.
+		_ = file.Chown(os.Getuid(), -1)
+	}
 	if err = s.Answer(wire.Reply{}, nil); err == nil {
 		err = s.ReadInto(file)
 	}
