@@ -36,7 +36,10 @@ func pauseCommand() *cobra.Command {
 	cmd.Long = `Save a sandbox's memory, processes and files to the host's disk, and stop it.
 Any use wakes it, also after a reboot. Detached commands then carry on, and the
 time in between does not count towards its lifetime. Commands that are attached
-to a caller, and connections, are cut.`
+to a caller, and connections, are cut.
+
+With --files-only, its processes end, and it wakes as after a reboot.`
+	cmd.Flags().BoolVar(&request.FilesOnly, "files-only", false, "save the files, and no processes")
 	secretsOnDiskFlag(cmd, &request)
 	return cmd
 }

@@ -30,7 +30,8 @@ func (d *Daemon) pause(ctx context.Context, c *call) error {
 		result.Reason = control.ReasonPaused
 		err = t.keepPaused()
 	} else if err == nil {
-		err = d.pauseLocked(ctx, t, control.Save{Snapshot: control.Snapshot{Cause: control.PausedOnRequest}, SecretsOnDisk: c.SecretsOnDisk}, &c.who)
+		asked := control.Snapshot{Cause: control.PausedOnRequest, FilesOnly: c.FilesOnly}
+		err = d.pauseLocked(ctx, t, control.Save{Snapshot: asked, SecretsOnDisk: c.SecretsOnDisk}, &c.who)
 	}
 	d.mu.Unlock()
 	if err != nil {
@@ -91,7 +92,8 @@ func (d *Daemon) pauseUnasked(ctx context.Context, t *tracked, cause control.Pau
 		return
 	}
 	t.pauseDue = true
-	err := d.pauseLocked(ctx, t, control.Save{Snapshot: control.Snapshot{Cause: cause}}, nil)
+	filesOnly := cause == control.PausedAtDeadline && t.Claim.PauseFilesOnly
+	err := d.pauseLocked(ctx, t, control.Save{Snapshot: control.Snapshot{Cause: cause, FilesOnly: filesOnly}}, nil)
 	switch t.pauseDue = false; {
 	case err == nil || ctx.Err() != nil:
 	case cause == control.PausedAtDeadline:

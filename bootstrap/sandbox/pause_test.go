@@ -147,6 +147,18 @@ func TestADeadlineMayPause(t *testing.T) {
 	equal(r, "its whole lifetime", woken.Deadline.Sub(woken.Started.Add(woken.TimePaused)).Round(time.Second), time.Hour)
 }
 
+func TestARuntimeWithoutMemorySnapshotsPausesOnlyFilesAtTheDeadline(t *testing.T) {
+	r := newRig(t)
+	r.profileWith("small", smallProfile(), ledger.Parts{Runtime: spec.Record{Ref: spec.Ref{Kind: spec.KindBubblewrap}}})
+	request := start("small")
+	request.Lifetime, request.PauseAtDeadline = time.Millisecond, true
+	r.denied(member, request, control.ReasonInvalid, "only without its memory")
+	request.FilesOnly = true
+	id := r.create(member, request)
+	r.await(1, paused)
+	equal(r, "files only", snapshot.Paused.Read(id).FilesOnly, true)
+}
+
 func TestADeadlineThatMeetsARefusedIdlePauseStillPauses(t *testing.T) {
 	r := newRig(t)
 	r.profileWith("small", smallProfile(), ledger.Parts{Runtime: spec.Record{Ref: spec.Ref{Kind: spec.KindGVisor}}})

@@ -207,10 +207,10 @@ func claimFor(c *call, recipe ledger.Recipe, now time.Time) (*control.Claim, err
 		claim.Deadline = now.Add(lifetime)
 	}
 	if claim.SecretsOnDisk = c.SecretsOnDisk; c.PauseAtDeadline {
-		if runtime := recipe.Runtime.Kind.Runtime(); !runtime.MemorySnapshots {
-			return nil, invalid("profile %q cannot pause: %s has no memory snapshots", recipe.Name, runtime.Title)
+		if runtime := recipe.Runtime.Kind.Runtime(); !runtime.MemorySnapshots && !c.FilesOnly {
+			return nil, invalid("profile %q can pause only without its memory: %s has no memory snapshots", recipe.Name, runtime.Title)
 		}
-		claim.Renewal = lifetime
+		claim.Renewal, claim.PauseFilesOnly = lifetime, c.FilesOnly
 	}
 	return claim, nil
 }

@@ -96,7 +96,7 @@ func (d *Daemon) wakeLocked(ctx context.Context, t *tracked, lifetime time.Durat
 	t.Recipe.Token = today.Token // an import changes it
 	t.From, t.Protocol, t.Warm = string(t.ID), control.Protocol, false
 	t.Recipe.SetupDir, t.Recipe.ServiceDir = "", "" // the snapshot has their content, and an apply may have removed them
-	t.DeadEnd = record.Network && t.Recipe.Profile.Policy == nil
+	t.DeadEnd = record.Network && !record.FilesOnly && t.Recipe.Profile.Policy == nil
 	t.Claim = awakened(t.Entry, time.Since(record.Created), lifetime)
 	d.setStateLocked(t, queued)
 	if err := d.makeRoomLocked(ctx, t, room); err != nil {

@@ -62,4 +62,10 @@ if sys.argv[2] == "true":
     assert [each.commands.run("cat /dev/shm/note", **slow).stdout for each in (box, clone)] == ["in memory"] * 2
     assert clone.kill()
 
+box.files.write("/dev/shm/note", "in memory")
+box.files.write("note", "on disk")
+box.pause(keep_memory=False, request_timeout=PATIENCE)
+box.connect(timeout=PATIENCE, request_timeout=PATIENCE)
+assert box.commands.run("cat note; ls /dev/shm; echo , $WHO", **slow).stdout == "on disk, sdk\n"
+
 assert box.kill() and not box.is_running()

@@ -127,9 +127,7 @@ func (c *call) startCall(settings newSandbox) (cluster.Call, error) {
 	}
 	start.Request = request
 	kept := notes{MaskHost: settings.Network.MaskHost}
-	if err := settings.apply(&start, &kept); err != nil {
-		return start, err
-	}
+	settings.apply(&start, &kept)
 	if err := settings.Network.apply(&start, settings.AllowInternet); err != nil {
 		return start, err
 	}

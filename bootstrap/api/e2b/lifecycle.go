@@ -20,14 +20,9 @@ type lifecycle struct {
 
 func isFalse(setting *bool) bool { return setting != nil && !*setting }
 
-var errNeedsMemory = unsupported("pausing or resuming without memory", "Make a snapshot of the files only, and create a sandbox from that.")
-
-func (l lifecycle) apply(start *cluster.Call, kept *notes) error {
-	if l.AutoPause && isFalse(l.AutoPauseMemory) {
-		return errNeedsMemory
-	}
-	start.Request.PauseAtDeadline, kept.AutoResume = l.AutoPause, l.AutoResume.Enabled
-	return nil
+func (l lifecycle) apply(start *cluster.Call, kept *notes) {
+	start.Request.PauseAtDeadline, start.Request.FilesOnly = l.AutoPause, isFalse(l.AutoPauseMemory)
+	kept.AutoResume = l.AutoResume.Enabled
 }
 
 func isPaused(sandbox control.Sandbox) bool {
@@ -42,10 +37,8 @@ func pause(c *call) error {
 	}
 	if err := c.settings(&settings); err != nil {
 		return err
-	} else if isFalse(settings.Memory) {
-		return errNeedsMemory
 	}
-	reply, err := c.ask(control.Request{Op: control.OpPause}, nil)
+	reply, err := c.ask(control.Request{Op: control.OpPause, Saving: control.Saving{FilesOnly: isFalse(settings.Memory)}}, nil)
 	switch {
 	case cluster.ReasonOf(err) == control.ReasonConflict: // to the SDKs, 409 means that it is paused
 		return failf(http.StatusBadRequest, "%v", err)
@@ -66,7 +59,7 @@ func connect(c *call) error {
 	if err := c.settings(&settings); err != nil {
 		return err
 	} else if isFalse(settings.Memory) {
-		return errNeedsMemory
+		return unsupported("dropping a sandbox's memory when it resumes", "Pause it without its memory.")
 	}
 	life, err := lifetime(settings.Timeout)
 	if err != nil {

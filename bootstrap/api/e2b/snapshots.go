@@ -179,7 +179,7 @@ func fork(c *call) error {
 	defer c.removeSnapshot(context.WithoutCancel(c.ctx), c.id, saved.ID) //nolint:errcheck // if this fails, the snapshot expires
 	start := cluster.Call{Task: &control.Task{Kind: control.TaskNone, Keep: true}, Request: control.Request{
 		Op: control.OpStart, Auth: c.auth, Lifetime: life, Clamp: true, Network: source.Network,
-		Saving: control.Saving{From: saved.ID, PauseAtDeadline: source.Renewal > 0},
+		Saving: control.Saving{From: saved.ID, PauseAtDeadline: source.Renewal > 0, FilesOnly: source.PauseFilesOnly},
 		Public: &control.Public{PrivatePorts: source.Public.PrivatePorts, Notes: source.Public.Notes},
 	}}
 	clones := make([]clone, settings.Count)

@@ -64,8 +64,10 @@ type Claim struct {
 	// count towards max_lifetime.
 	TimePaused time.Duration `json:"time_paused_ns,omitempty"`
 	// Renewal is set if it pauses at its Deadline, and is what each wake gives it.
-	Renewal       time.Duration `json:"renewal_ns,omitempty"`
-	SecretsOnDisk bool          `json:"secrets_on_disk,omitempty"`
+	Renewal time.Duration `json:"renewal_ns,omitempty"`
+	// PauseFilesOnly leaves memory and processes out of the pause at its Deadline.
+	PauseFilesOnly bool `json:"pause_files_only,omitempty"`
+	SecretsOnDisk  bool `json:"secrets_on_disk,omitempty"`
 }
 
 // A Reason tells a program why the daemon did not do what it was asked.

@@ -44,7 +44,8 @@ type Saving struct {
 	From string `json:"from,omitempty"`
 	// Export has OpStart run no workload from the snapshot, but only TaskExport.
 	Export bool `json:"export,omitempty"`
-	// FilesOnly has OpSnapshot leave out memory and processes.
+	// FilesOnly leaves memory and processes out of an OpSnapshot, an OpPause, or
+	// the pauses of PauseAtDeadline.
 	FilesOnly bool `json:"files_only,omitempty"`
 	// ForFork has OpSnapshot make one that is not listed and soon expires. Sandboxes
 	// that start from it inherit the labels and the network rules.

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/guest/wire"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/layout"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/host/store"
 	"github.com/sandfleet/terraform-provider-sandfleet/bootstrap/sandbox/control"
@@ -56,9 +57,10 @@ type Record struct {
 	Secrets [][]byte `json:"secrets,omitempty"`
 	// Credentials names those that the sandbox had brought. Their values are never saved.
 	Credentials spec.OwnCredentials `json:"credentials,omitzero"`
-	// Variables names those that its caller set, which no credential's placeholder replaces.
-	Variables []string            `json:"variables,omitempty"`
-	Files     map[string]checksum `json:"files"`
+	// Env holds the variables that its caller set. A files-only snapshot has none,
+	// unless it is a paused sandbox, which needs them to wake.
+	Env   wire.Strings        `json:"env,omitempty"`
+	Files map[string]checksum `json:"files"`
 }
 
 func (k Kind) dir(id string) string { return filepath.Join(layout.Snapshots, string(k), id) }

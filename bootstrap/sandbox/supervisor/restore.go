@@ -33,7 +33,7 @@ func (s *supervisor) openSource() (from machine.Snapshot, release func(), err er
 			return from, nil, err
 		}
 		s.secretValues = record.Secrets
-		s.trust.take(record.Variables)
+		s.trust.take(record.Env)
 		if err := s.trust.lease.MarkLost(record.Credentials); err != nil {
 			release()
 			return from, nil, err
@@ -69,7 +69,7 @@ func (g *guest) resumeFor(entry ledger.Entry) wire.Resume {
 
 // wake does for a restored sandbox what its first caller did for the original.
 func (s *supervisor) wake() error {
-	if err := s.prepare(s.life, control.Task{Keep: true}); err != nil {
+	if err := s.prepare(s.life, control.Task{Keep: true, Env: s.trust.callerEnv()}); err != nil {
 		return err
 	}
 	s.keep()

@@ -70,7 +70,7 @@ func (s *supervisor) save(request control.Save) (control.Snapshot, error) {
 	if err := s.maySave(ctx, request, content); err != nil {
 		return request.Snapshot, err
 	}
-	if content == machine.Memory {
+	if content == machine.Memory || request.Cause != "" {
 		interrupt, reopen := s.gate.close()
 		defer reopen()
 		if request.Cause == control.PausedWhenIdle && !s.activity.stillIdle() {
@@ -105,13 +105,16 @@ func (s *supervisor) maySave(ctx context.Context, request control.Save, content 
 	case !s.toBeKept:
 		return control.Endf(control.Failed, "the sandbox ends with its command: use `sandfleet create` for one to pause or save").Because(control.ReasonInvalid)
 	case !saves || content == machine.Memory && !runtime.Kind.Runtime().MemorySnapshots:
-		return control.Endf(control.Failed, "%s cannot save a sandbox's %s: take a snapshot with --files-only, or use a profile with another runtime",
+		return control.Endf(control.Failed, "%s cannot save a sandbox's %s: use --files-only, or a profile with another runtime",
 			runtime.Kind.Runtime().Title, content).Because(control.ReasonUnsupported)
 	case s.guest.client.Version() < 2:
 		return wire.ErrOldInit
 	case content == machine.Memory && len(s.secretValues) > 0 && !request.SecretsOnDisk && !s.claim.Load().SecretsOnDisk:
 		return control.Endf(control.Failed, "the sandbox has --secret files, which saving its memory would write to the host's disk: "+
 			"allow that with --secrets-on-disk, or take a snapshot with --files-only").Because(control.ReasonSecrets)
+	case content == machine.Files && request.Cause != "" && len(s.secretValues) > 0:
+		return control.Endf(control.Failed, "the sandbox has --secret files, which it would wake without: "+
+			"pause it with its memory and --secrets-on-disk, or take a snapshot with --files-only").Because(control.ReasonSecrets)
 	}
 	return driver.CanSave(ctx, runtime, content)
 }
@@ -207,7 +210,10 @@ func (s *supervisor) describeIn(r *snapshot.Record, content machine.Content) err
 		r.Entry.Tokens = now.Tokens
 	}
 	if content == machine.Memory {
-		r.Secrets, r.Variables = s.secretValues, s.trust.taken
+		r.Secrets = s.secretValues
+	}
+	if content == machine.Memory || r.Cause != "" {
+		r.Env = s.trust.callerEnv()
 	}
 	r.Created, r.Credentials = time.Now(), s.trust.lease.Names()
 	if r.Expires = now.Recipe.Profile.Expiry(r.Created); r.ForFork {

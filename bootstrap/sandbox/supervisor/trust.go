@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -28,20 +29,29 @@ type trust struct {
 	mu sync.Mutex
 	// given is what the guest has.
 	given credential.Setup
-	// taken names the variables that the first caller set, which no placeholder replaces.
-	taken []string
+	// taken has the variables that the first caller set, which no placeholder
+	// replaces: each NAME=value under its name.
+	taken map[string]string
 }
 
-// take notes variables that a caller has set, each as NAME or NAME=value.
+// take notes variables that a caller has set.
 func (t *trust) take(env []string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.taken == nil {
+		t.taken = map[string]string{}
+	}
 	for _, entry := range env {
 		name, _, _ := strings.Cut(entry, "=")
-		t.taken = append(t.taken, name)
+		t.taken[name] = entry
 	}
-	slices.Sort(t.taken)
-	t.taken = slices.Compact(t.taken)
+}
+
+// callerEnv returns what take has noted.
+func (t *trust) callerEnv() []string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Sorted(maps.Values(t.taken))
 }
 
 // startTrust comes before the machine starts.
@@ -95,7 +105,7 @@ func (s *supervisor) updateTrust(ctx context.Context, again bool) error {
 	}
 	var env []string
 	for name, placeholder := range setup.Placeholders {
-		if _, inProfile := s.entry.Recipe.Profile.Env[name]; !inProfile && !slices.Contains(t.taken, name) && t.given.Placeholders[name] != placeholder {
+		if _, inProfile := s.entry.Recipe.Profile.Env[name]; !inProfile && t.taken[name] == "" && t.given.Placeholders[name] != placeholder {
 			env = append(env, name+"="+placeholder)
 		}
 	}

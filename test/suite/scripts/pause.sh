@@ -1,3 +1,28 @@
+state() { sandfleet ps | awk -v id="$1" '$1 == id { print $4 }'; }
+in_state() { [ "$(state "$1")" = "$2" ]; }
+
+# Without its memory, a sandbox keeps its files and variables, even if it is busy writing.
+id=$(create plain --env KEPT=variable)
+sandfleet exec "$id" -- sh -c 'echo on disk >file; echo in memory >/dev/shm/file'
+sandfleet exec "$id" --result-file result -- sh -c 'echo attached; while :; do date >busy; usleep 10000; done' >attached 2>&1 &
+eventually grep attached attached
+sandfleet pause "$id" --files-only --json >paused
+exits 137 wait $!
+outcome interrupted
+has paused '"state": "paused"' '"files_only": true'
+eventually gone "$id"
+sandfleet resume "$id"
+sandfleet pause "$id" --files-only
+prints $'on disk\nvariable' sandfleet exec "$id" -- sh -c 'cat file; echo $KEPT; ls /dev/shm'
+sandfleet kill "$id"
+rm attached
+
+echo secret >token
+id=$(create bare --secret token=token)
+exits 125 sandfleet pause "$id" --files-only --secrets-on-disk
+has err 'would wake without'
+sandfleet kill "$id"
+
 if ! $MEMORY_SNAPSHOTS; then
 	id=$(create plain)
 	for refused in pause 'snapshot create' fork; do
@@ -8,9 +33,6 @@ if ! $MEMORY_SNAPSHOTS; then
 	prints alive sandfleet exec "$id" -- echo alive
 	exit
 fi
-
-state() { sandfleet ps | awk -v id="$1" '$1 == id { print $4 }'; }
-in_state() { [ "$(state "$1")" = "$2" ]; }
 
 id=$(create plain --name sleeper --env KEPT=variable)
 sandfleet exec sleeper -- sh -c 'echo on disk >file; echo in memory >/dev/shm/file; mkfifo go; echo served >/tmp/index.html; httpd -p 8000 -h /tmp'
