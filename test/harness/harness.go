@@ -15,6 +15,7 @@
 package harness
 
 import (
+	"flag"
 	"fmt"
 	"os"
 	"os/exec"
@@ -44,6 +45,13 @@ func Main(m lab.Runner, parts ...lab.Part) {
 		}
 	}
 	lab.Main(m, parts...)
+}
+
+// Benchmarking says whether benchmarks were asked for. Without that, the TestMain
+// of a package that has only benchmarks should install nothing.
+func Benchmarking() bool {
+	flag.Parse()
+	return flag.Lookup("test.bench").Value.String() != ""
 }
 
 // Prepare does the slow part of [Main], all at once.

@@ -28,6 +28,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
+	if !harness.Benchmarking() {
+		return
+	}
 	if os.Geteuid() == 0 && !lab.Entered() {
 		if _, err := sdktest.Python(); err != nil {
 			log.Fatal(err)

@@ -9,7 +9,6 @@ import (
 	"crypto/tls"
 	"encoding/json"
 	"errors"
-	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -32,8 +31,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Plain `go test` runs nothing here, and should install nothing.
-	if flag.Parse(); flag.Lookup("test.bench").Value.String() != "" {
+	if harness.Benchmarking() {
 		harness.Main(m, lab.Tools, mitmproxy)
 	}
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -18,8 +17,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	// Plain `go test` runs nothing here, and should install nothing.
-	if !slices.ContainsFunc(os.Args, func(arg string) bool { return strings.HasPrefix(arg, "-test.bench=") }) {
+	if !harness.Benchmarking() {
 		return
 	}
 	if os.Geteuid() == 0 && !lab.Entered() {

@@ -24,7 +24,11 @@ var script string
 
 const gvisor, bubblewrap = "sandfleet_gvisor_runtime.test", "sandfleet_bubblewrap_runtime.test"
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Engines, lab.Tools, lab.Bubblewrap, compilers) }
+func TestMain(m *testing.M) {
+	if harness.Benchmarking() {
+		harness.Main(m, lab.Engines, lab.Tools, lab.Bubblewrap, compilers)
+	}
+}
 
 func BenchmarkStart(b *testing.B) {
 	host := lab.NewHost(b, lab.Engines, lab.Tools, lab.Bubblewrap, lab.Enable("docker.service"))

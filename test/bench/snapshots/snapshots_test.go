@@ -19,7 +19,11 @@ import (
 //go:embed snapshots.sh
 var script string
 
-func TestMain(m *testing.M) { harness.Main(m, lab.Clients, lab.Tools) }
+func TestMain(m *testing.M) {
+	if harness.Benchmarking() {
+		harness.Main(m, lab.Clients, lab.Tools)
+	}
+}
 
 const packPython = `mkdir -p /root/python/tmp && cd /root/python &&
 	cp --parents -rL /usr/bin/python3 /usr/lib/python3.* $(ldd /usr/bin/python3 | grep -o '/[^ ]*') . && tar -cf /root/python.tar .`
