@@ -60,6 +60,8 @@ func (l *launcher) start(p program) (started *child, err error) {
 	err = l.onThread(func() (err error) {
 		if l.sharesMemory {
 			// The child inherits this, so at the limit the kernel kills it before the init.
+			// For this moment the init is as likely to die as a command of its size. Setting
+			// the child's score afterwards would miss for good whatever it had forked by then.
 			setOOMScore("1000")
 			defer setOOMScore("0")
 		}

@@ -39,7 +39,8 @@ sandfleet snapshot rm moved
 
 # Neither /dev/shm nor many small processes take the init with them.
 refused 'dd if=/dev/zero of=/dev/shm/large bs=1M' 'No space left'
-prints $'1000\n0' sandfleet exec "$one" -- cat /proc/self/oom_score_adj /proc/1/oom_score_adj
+# The init has a command's score while it starts one, and passes on input only after that.
+prints $'1000\n0' sandfleet exec "$one" -- sh -c 'read -r line && cat /proc/self/oom_score_adj /proc/1/oom_score_adj' <<<started
 
 # The kernel charges a user namespace's watches to its owner, who must not be the host's root.
 perl -e 'open my $ns, "<", $ARGV[0] or die; ioctl $ns, 0xb704, my $uid = "0000" or die; print unpack "L", $uid' "${process%cgroup}ns/user" >owner
