@@ -121,8 +121,7 @@ func (c *command) collect(timeout time.Duration) {
 	if !c.stdio.terminal {
 		c.stdio.endInput()
 	}
-	close(c.ended)
-	log.close()
+	log.close(func() { close(c.ended) })
 }
 
 func (c *command) collectFrom(file *os.File, log io.Writer) {

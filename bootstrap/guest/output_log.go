@@ -104,7 +104,14 @@ func (l *outputLog) update(change func()) {
 
 func (l *outputLog) releaseReserve() { l.update(func() { l.reserve = 0 }) }
 
-func (l *outputLog) close() { l.update(func() { l.closed = true }) }
+// close calls announce under the log's lock, so that readers and those whom it
+// tells never disagree on whether the command has ended.
+func (l *outputLog) close(announce func()) {
+	l.update(func() {
+		l.closed = true
+		announce()
+	})
+}
 
 // size is about the memory that a closed log holds.
 func (l *outputLog) size() int { return cap(l.ring) + 16*cap(l.runs) }
