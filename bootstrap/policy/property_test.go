@@ -136,6 +136,22 @@ func TestSuggestionAllowsWhatWasSeenAndNoOtherPort(t *testing.T) {
 	})
 }
 
+func TestSuggestionRepeatsNoPortOfAnAddressOnlyRule(t *testing.T) {
+	t.Parallel()
+	flow := func(port uint16, unnamed bool) policy.Flow {
+		return policy.Flow{Name: "git.example.com", Addr: netip.MustParseAddr("198.51.100.7"), Port: port, Protocol: policy.TCP, Unnamed: unnamed}
+	}
+	const shell = `  { domains = ["git.example.com"], ports = [22], address_only = true },` + "\n"
+	for want, seen := range map[string][]policy.Flow{
+		shell: {flow(22, false), flow(22, true)},
+		`  { domains = ["git.example.com"], ports = [443] },` + "\n" + shell: {flow(22, true), flow(22, false), flow(443, false)},
+	} {
+		if got := policy.HCL(policy.Suggest(seen)); got != "allow = [\n"+want+"]\n" {
+			t.Errorf("got\n%swant\n%s", got, want)
+		}
+	}
+}
+
 func prefixOf(addr netip.Addr) []netip.Prefix {
 	return []netip.Prefix{netip.PrefixFrom(addr, addr.BitLen())}
 }

@@ -34,6 +34,13 @@ func Suggest(flows []Flow) []spec.EgressRule {
 	}
 	rules := map[string]spec.EgressRule{}
 	for d, list := range ports {
+		if wider := d; !d.addressOnly {
+			// An address_only rule also allows connections that name their server.
+			wider.addressOnly = true
+			if list = slices.DeleteFunc(list, func(port uint16) bool { return slices.Contains(ports[wider], port) }); len(list) == 0 {
+				continue
+			}
+		}
 		slices.Sort(list)
 		key := fmt.Sprint(d.name == "", d.protocol, d.addressOnly, list)
 		if d.name != "" {
