@@ -74,11 +74,11 @@ class Context:
         self.client.execute(code, silent=True)
 
     def events(self, request, abandoned):
-        interrupted = False
+        interruptible = False  # the kernel ignores an interrupt until it has begun the code
         while True:
-            if not interrupted and abandoned():  # the caller's timeout has run out
+            if interruptible and abandoned():  # the caller's timeout has run out
                 self.kernel.interrupt_kernel()
-                interrupted = True
+                interruptible = False
             try:
                 message = self.client.get_iopub_msg(timeout=0.25)
             except queue.Empty:
@@ -92,6 +92,8 @@ class Context:
                 continue
             if message["content"].get("execution_state") == "idle":
                 return
+            if message["msg_type"] == "execute_input":
+                interruptible = True
             if event := translate(message["msg_type"], message["content"]):
                 yield event
 

@@ -19,11 +19,14 @@ with Sandbox.create(timeout=900, request_timeout=300) as box:
     plot = box.run_code("import matplotlib.pyplot as plt; plt.plot([1, 4, 9]); plt.show()")
     assert base64.b64decode(plot.results[0].png).startswith(b"\x89PNG"), plot
 
-    try:
-        box.run_code("import time; time.sleep(600)", timeout=2)
-        raise AssertionError("it did not time out")
-    except TimeoutException:
-        assert box.run_code("x").text == "6"
+    # The first ignores its interrupt, so the second times out before it has begun.
+    for code in ("import signal, time; signal.signal(signal.SIGINT, signal.SIG_IGN); time.sleep(5)", "import time; time.sleep(600)"):
+        try:
+            box.run_code(code, timeout=1)
+            raise AssertionError("it did not time out")
+        except TimeoutException:
+            pass
+    assert box.run_code("x").text == "6"
 
     other = box.create_code_context(cwd="/tmp")
     assert box.run_code("x", context=other).error.name == "NameError"
