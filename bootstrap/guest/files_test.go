@@ -85,7 +85,7 @@ func TestWatch(t *testing.T) {
 	watcher := get(b.Files("").Watch(t.Context(), "top", true))(t)
 	for _, step := range [][2]string{
 		{"echo >top/old/f", "create old/f, write old/f"},
-		{"mkdir top/new", "create new"},
+		{"mkdir -p new/first && mv new top", "create new, create new/first"}, // the second shows that new has been scanned
 		{"mkdir -p other/sub && mv other top/new", "create new/other, create new/other/sub"},
 		{"mv top/old top/moved", "rename old, create moved, create moved/f"},
 		{"chmod 600 top/moved/f", "chmod moved/f"},

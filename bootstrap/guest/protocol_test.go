@@ -114,6 +114,12 @@ func TestDetachedCommandOutlivesItsCaller(t *testing.T) {
 	command.Detached = true
 	equal(t, "listed", running.Command, command)
 
+	// The offset below counts on stdout being in the log before stderr.
+	early := get(b.Attach(ctx, wire.Attach{Command: id, Follow: true}))(t)
+	_, _, err := early.Next()
+	must(t, err)
+	early.Close()
+
 	must(t, b.Input(ctx, wire.Selector{Tag: "job"}, strings.NewReader("one ")))
 	must(t, b.Input(ctx, wire.Selector{PID: running.PID}, strings.NewReader("two")))
 	must(t, b.CloseInput(ctx, id))

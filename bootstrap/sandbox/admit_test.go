@@ -54,6 +54,9 @@ func TestWarmSandboxesGiveWayWhenRunIsFull(t *testing.T) {
 	r.await(1, warm)
 	// The measure is of what is left, so it does not count the warm sandbox.
 	r.set(func() { r.measures.scarce.Sandboxes = 0 })
+	for range 2 { // the second is taken only after a refill with the earlier measure has ended
+		r.d.wake <- struct{}{}
+	}
 	r.create(root, start("cold"))
 	equal(r, "most at once", read(r.fakeHost, &r.peak), 1)
 	r.await(1, running)

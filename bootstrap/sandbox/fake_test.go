@@ -231,6 +231,15 @@ func (s *fakeSupervisor) accept() {
 	}
 }
 
+func (s *fakeSupervisor) hasBooted() bool {
+	select {
+	case <-s.booted:
+		return true
+	default:
+		return false
+	}
+}
+
 // serve answers as a task that keeps the sandbox and does nothing.
 func (s *fakeSupervisor) serve(file *os.File, order control.Order) {
 	caller, _ := control.FromFile(file)
@@ -241,7 +250,9 @@ func (s *fakeSupervisor) serve(file *os.File, order control.Order) {
 			s.publish(control.Status{Startup: time.Millisecond})
 		}
 	case <-s.life.Done():
-		result = control.ResultOf(context.Cause(s.life))
+		if order.Claim == nil || !s.hasBooted() { // a start succeeds, however soon the sandbox then ends
+			result = control.ResultOf(context.Cause(s.life))
+		}
 	}
 	result.ID = string(s.entry.ID)
 	caller.Answer(control.Reply{Result: result})

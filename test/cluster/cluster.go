@@ -67,7 +67,8 @@ func New(t lab.T, files ...map[string]string) *Cluster {
 	c.start(t, program("kube-controller-manager"), append(client, "--secure-port=0", "--root-ca-file=ca.crt", "--node-monitor-grace-period=1h")...)
 	controller := os.Getenv(controllerVariable)
 	c.Kubectl(t, "create", "--validate=false", "--filename="+filepath.Join(controller, "crds"))
-	c.Kubectl(t, "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all")
+	// kubectl fails at once on a definition that has no conditions yet.
+	c.Await(t, "", "wait", "--for=condition=Established", "--timeout=2m", "crd", "--all")
 	c.start(t, filepath.Join(controller, "agent-sandbox-controller"), append(client, "--extensions", "--metrics-bind-address=0", "--health-probe-bind-address=0")...)
 	return c
 }

@@ -4,6 +4,7 @@ package imagetest
 
 import (
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -45,11 +46,19 @@ func Mounted(t T, image, options string, use func(dir string) error) {
 			if out, err := exec.Command("mount", "-t", kind, "-o", "loop,nodev,nosuid,"+options, image, dir).CombinedOutput(); err != nil {
 				return fmt.Errorf("mount %s: %w: %s", image, err, out)
 			}
-			defer unix.Unmount(dir, 0) //nolint:errcheck // the namespace's end unmounts too
-			return use(dir)
+			return errors.Join(use(dir), unmount(dir))
 		}()
 	}()
 	Must(t, <-done)
+}
+
+// unmount waits for other tests' children, which hold our open files until they exec.
+func unmount(dir string) error {
+	for deadline := time.Now().Add(time.Minute); ; time.Sleep(10 * time.Millisecond) {
+		if err := unix.Unmount(dir, 0); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return os.NewSyscallError("umount", err)
+		}
+	}
 }
 
 // Facts is all that can be observed about a file.

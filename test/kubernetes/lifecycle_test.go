@@ -80,7 +80,7 @@ func (w *world) upgrade(t *testing.T) {
 	}
 	// A container that starts now must use its pod's release, and its policy.
 	w.Kubectl(t, "debug", "web", "--profile=baseline", "--image="+w.Image, "--container=late", "--", "sh", "-c",
-		"wget -qO- http://"+w.refused.Address+"; wget -qO/dev/null http://packages.example.com && echo allowed")
+		"wget -qO- http://"+w.refused.Address+" 2>&1; wget -qO/dev/null http://packages.example.com && echo allowed")
 	w.Await(t, "refused\nallowed", "logs", "web", "--container=late")
 	w.Create(t, w.pod("upgraded", onGVisor, ""))
 	w.AwaitReady(t, "pod/upgraded")

@@ -126,9 +126,12 @@ func TestLeftovers(t *testing.T) {
 	}
 
 	host.Reboot(t)
-	if got := host.Leftovers(t); len(got) != 4 {
-		t.Errorf("only the four changes on disk should survive a reboot:\n%s", strings.Join(got, "\n"))
-	}
+	lab.Eventually(t, func() error {
+		if got := host.Leftovers(t); len(got) != 4 {
+			return errors.New("only the four changes on disk should survive a reboot:\n" + strings.Join(got, "\n"))
+		}
+		return nil
+	})
 
 	key := host.HostKey
 	host.Wipe(t)

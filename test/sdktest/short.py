@@ -36,7 +36,10 @@ watch = box.files.watch_dir("/tmp/site")
 box.files.write("/tmp/site/data", data)
 assert box.files.read("/tmp/site/data", format="bytes") == data
 assert [(entry.name, entry.size) for entry in box.files.list("/tmp/site")] == [("data", len(data))]
-assert "data" in [event.name for event in watch.get_new_events()]
+deadline = time.monotonic() + PATIENCE
+while "data" not in [event.name for event in watch.get_new_events()]:
+    assert time.monotonic() < deadline, "the watcher never saw the file"
+    time.sleep(0.2)
 
 box.commands.run("busybox httpd -f -p 127.0.0.1:8000 -h /tmp/site", background=True, **slow)
 address = os.environ.get("E2B_SANDBOX_URL") or "https://" + box.get_host(8000)

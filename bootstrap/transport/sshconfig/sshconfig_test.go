@@ -12,6 +12,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	_ "github.com/sandfleet/terraform-provider-sandfleet/test/seeded"
 )
 
 const sample = `

@@ -3,7 +3,9 @@
 package pool
 
 import (
+	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/sandfleet/terraform-provider-sandfleet/test/harness"
@@ -65,6 +67,12 @@ func TestHostsComeAndGo(t *testing.T) {
 		if err := task.Start(); err != nil {
 			t.Fatal(err)
 		}
+		lab.Eventually(t, func() error {
+			if !strings.Contains(a.Run(t, "sandfleet events"), `["cat"]`) {
+				return errors.New("the task has not started")
+			}
+			return nil
+		})
 		write(entry("b", b, "drain = true"))
 		planTouches(t, tf, map[string]string{})
 		tf.Must(t, "apply", "plan")

@@ -27,7 +27,9 @@ await box.commands.closeStdin(cat.pid)
 assert.equal((await cat.wait()).stdout, 'again')
 const sleeper = await box.commands.run('sleep 600', { background: true })
 assert.ok((await box.commands.list()).some((command) => command.pid === sleeper.pid))
-assert.deepEqual([await sleeper.kill(), await sleeper.kill()], [true, false])
+assert.equal(await sleeper.kill(), true)
+await assert.rejects(sleeper.wait(), CommandExitError)
+assert.equal(await sleeper.kill(), false)
 
 let screen = ''
 const terminal = await box.pty.create({ cols: 80, rows: 24, onData: (data) => (screen += Buffer.from(data)) })

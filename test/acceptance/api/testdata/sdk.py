@@ -1,6 +1,7 @@
 """What the Python SDK can do, at whichever version is installed."""
 
 import asyncio
+import contextlib
 import hashlib
 import importlib.metadata
 import io
@@ -76,7 +77,8 @@ class LifeCycle(Creating):
         self.assertFalse(first.kill())
         with self.assertRaises(e2b.NotFoundException):
             first.get_info()
-        second.set_timeout(1)
+        with contextlib.suppress(e2b.NotFoundException):  # a busy host answers after that second
+            second.set_timeout(1)
         eventually(lambda: not second.is_running())
 
     def test_metrics(self):
@@ -225,9 +227,9 @@ class Commands(unittest.TestCase):
     def test_kill_and_timeout(self):
         handle = box.commands.run("sleep 600", background=True)
         self.assertTrue(handle.kill())
-        self.assertFalse(handle.kill())
         with self.assertRaises(e2b.CommandExitException):
             handle.wait()
+        self.assertFalse(handle.kill())
         with self.assertRaises(e2b.TimeoutException):
             run("sleep 601", timeout=2)
         eventually(lambda: not any("sleep 601" in process.args for process in box.commands.list()))

@@ -27,7 +27,8 @@ exits 75 sandfleet run huge -- true
 has err 'will never fit on this host'
 
 # The supervisor itself keeps a deadline that has moved, either way.
-create large --name longer --lifetime 10s >/dev/null
+create large --name longer >/dev/null
+sandfleet extend longer 10s --from-now >/dev/null
 old_deadline=$((SECONDS + 11))
 sandfleet extend longer 10m >/dev/null
 exits 0 sandfleet extend job 8s --from-now --json
