@@ -42,8 +42,17 @@ func NewPair(client, server *net.TCPConn, http *HTTP) *Pair {
 	return p
 }
 
+// ResumePair is NewPair for the connections of a paused Pair, which may have
+// passed on a half-close already.
+func ResumePair(client, server *net.TCPConn, http *HTTP) *Pair {
+	p := NewPair(client, server, http)
+	p.client.shut.Store(wasShut(client))
+	p.server.shut.Store(wasShut(server))
+	return p
+}
+
 // Run relays until both directions have ended, or until Pause. After a pause
-// the connections are intact, and a new Pair can go on with them.
+// the connections are intact, and ResumePair can go on with them.
 func (p *Pair) Run() (paused bool) {
 	ends := []*end{&p.client, &p.server}
 	for _, e := range ends {
@@ -79,7 +88,8 @@ func (p *Pair) Run() (paused bool) {
 func (p *Pair) finish(to, from *end, err error) (paused bool) {
 	// The kernel reports a reset only once. If a write has already got that error, a
 	// read sees a plain EOF, and only the socket's state shows that it was a reset.
-	if errors.Is(err, io.EOF) && (from.shut.Load() || !isDead(from.TCPConn)) {
+	// The state is read first, because the other direction may shut the socket meanwhile.
+	if errors.Is(err, io.EOF) && (!isDead(from.TCPConn) || from.shut.Load()) {
 		to.shut.Store(true)
 		_ = to.CloseWrite()
 		return false

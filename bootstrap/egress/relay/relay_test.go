@@ -145,7 +145,7 @@ func TestPausesLoseNoByte(t *testing.T) {
 	go func() {
 		for paused := true; paused; {
 			_, _ = inner.SetDeadline(time.Time{}), outer.SetDeadline(time.Time{})
-			pair, asked := NewPair(inner, outer, nil), make(chan struct{})
+			pair, asked := ResumePair(inner, outer, nil), make(chan struct{})
 			time.AfterFunc(time.Millisecond, func() { pair.Pause(); close(asked) })
 			paused = pair.Run()
 			<-asked
@@ -153,6 +153,31 @@ func TestPausesLoseNoByte(t *testing.T) {
 	}()
 	if got, err := io.ReadAll(client); err != nil || !bytes.Equal(got, sent) {
 		t.Errorf("got %d of %d bytes: %v", len(got), len(sent), err)
+	}
+}
+
+func TestAServerThatEndsDuringAPauseEndsTheSameWayAfterIt(t *testing.T) {
+	for want, end := range map[error]func(*net.TCPConn){
+		nil:                func(server *net.TCPConn) { _ = server.Close() },
+		syscall.ECONNRESET: resetAfterDrain,
+	} {
+		client, inner := connected(t)
+		server, outer := connected(t)
+		_, _ = client.CloseWrite(), outer.CloseWrite() // as a pair passed it on before the pause
+		_, _ = io.ReadAll(server)
+		_, _ = io.WriteString(server, "answer")
+		for end(server); !isDead(outer); {
+			time.Sleep(time.Millisecond)
+		}
+		// The server's direction ends before the client's has seen its half-close again.
+		pair := ResumePair(inner, outer, nil)
+		if shut := pair.server.shut.Load(); shut != (want == nil) {
+			t.Errorf("ended with %v, and counts as shut: %t", want, shut)
+		}
+		pair.finish(&pair.client, &pair.server, splice(inner, outer, 1<<20))
+		if got, err := io.ReadAll(client); string(got) != "answer" || !errors.Is(err, want) {
+			t.Errorf("got %q, %v, want the answer and %v", got, err, want)
+		}
 	}
 }
 

@@ -93,6 +93,22 @@ func isDead(conn *net.TCPConn) bool {
 	return dead
 }
 
+// wasShut reports whether our sending side has been closed in order. It is right
+// only if no read or write has taken the kernel's one report of a reset.
+func wasShut(conn *net.TCPConn) (shut bool) {
+	control(conn, func(fd int) {
+		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+		if err != nil || info.State == unix.BPF_TCP_ESTABLISHED || info.State == unix.BPF_TCP_CLOSE_WAIT {
+			return
+		}
+		// Asked for no events, poll tells of an error and leaves it in place.
+		polled := []unix.PollFd{{Fd: int32(fd)}}
+		_, _ = unix.Poll(polled, 0) // it is interrupted only if it has nothing to tell
+		shut = polled[0].Revents&unix.POLLERR == 0
+	})
+	return shut
+}
+
 // control calls f with the connection's descriptor, unless that is closed.
 func control(conn *net.TCPConn, f func(fd int)) {
 	if raw, err := conn.SyscallConn(); err == nil {

@@ -50,13 +50,12 @@ func (c *session) join(flow policy.Flow, sent []byte, requests *relay.HTTP) {
 	if len(sent) > 0 {
 		_, _ = server.Write(sent) // if the server has gone, the relay passes that on
 	}
-	c.relay(server, requests)
+	c.relay(server, relay.NewPair(c.client, server, requests))
 }
 
-func (c *session) relay(server *net.TCPConn, requests *relay.HTTP) {
+func (c *session) relay(server *net.TCPConn, pair *relay.Pair) {
 	defer server.Close()
 	defer context.AfterFunc(c.ctx, func() { relay.Reset(server) })()
-	pair := relay.NewPair(c.client, server, requests)
 	if c.pair.Store(pair); pair.Run() {
 		c.keepPaused(server, pair)
 	}

@@ -179,6 +179,6 @@ func (s *Service) resume(paused pausedSession, client, server *net.TCPConn) {
 	}
 	go func() {
 		defer c.end()
-		c.relay(server, requests)
+		c.relay(server, relay.ResumePair(client, server, requests))
 	}()
 }
