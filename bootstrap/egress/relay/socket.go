@@ -83,24 +83,29 @@ func resetAfterDrain(conn *net.TCPConn) {
 	Reset(conn)
 }
 
+// stateOf returns a connection's TCP state. ok is false if its descriptor is closed.
+func stateOf(conn *net.TCPConn) (state uint8, ok bool) {
+	control(conn, func(fd int) {
+		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+			state, ok = info.State, true
+		}
+	})
+	return state, ok
+}
+
 // isDead reports whether a connection has ended in both directions.
 func isDead(conn *net.TCPConn) bool {
-	dead := true
-	control(conn, func(fd int) {
-		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		dead = err != nil || info.State == unix.BPF_TCP_CLOSE
-	})
-	return dead
+	state, ok := stateOf(conn)
+	return !ok || state == unix.BPF_TCP_CLOSE
 }
 
 // wasShut reports whether our sending side has been closed in order. It is right
 // only if no read or write has taken the kernel's one report of a reset.
 func wasShut(conn *net.TCPConn) (shut bool) {
+	if state, ok := stateOf(conn); !ok || state == unix.BPF_TCP_ESTABLISHED || state == unix.BPF_TCP_CLOSE_WAIT {
+		return false
+	}
 	control(conn, func(fd int) {
-		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err != nil || info.State == unix.BPF_TCP_ESTABLISHED || info.State == unix.BPF_TCP_CLOSE_WAIT {
-			return
-		}
 		// Asked for no events, poll tells of an error and leaves it in place.
 		polled := []unix.PollFd{{Fd: int32(fd)}}
 		_, _ = unix.Poll(polled, 0) // it is interrupted only if it has nothing to tell
